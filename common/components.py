@@ -1,0 +1,114 @@
+"""Names of heads, MLPs, layers and edges, and the order in which they are listed."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from .errors import AuditError
+
+Nodes = Literal["heads", "heads+mlps", "edges"]
+
+
+@dataclass(frozen=True)
+class Shape:
+    n_layers: int
+    n_heads: int
+    d_model: int
+    parallel: bool  # the MLP reads the block's input, not the attention's output
+
+
+@dataclass(frozen=True)
+class Component:
+    layer: int
+    kind: Literal["head", "mlp", "layer"]
+    head: int = 0
+
+    def __str__(self) -> str:
+        return f"L{self.layer}" + {"head": f"H{self.head}", "mlp": "MLP", "layer": ""}[self.kind]
+
+    @property
+    def graph_name(self) -> str:
+        """The name in EAP-IG's graphs."""
+        return f"m{self.layer}" if self.kind == "mlp" else f"a{self.layer}.h{self.head}"
+
+
+_SPELLINGS: dict[str, Literal["head", "mlp", "layer"]] = {
+    r"l(\d+)[._]?h(\d+)": "head",
+    r"a(\d+)\.h(\d+)": "head",
+    r"(\d+)\.(\d+)": "head",
+    r"l(\d+)[._]?mlp": "mlp",
+    r"m(?:lp)?(\d+)": "mlp",
+    r"l(\d+)": "layer",
+}
+
+
+def parse(name: str, shape: Shape | None = None) -> Component:
+    """Read `L9H9`, `9.9`, `a9.h9`, `L0MLP`, `m0` or `L3`, and check it against `shape`."""
+    for pattern, kind in _SPELLINGS.items():
+        if match := re.fullmatch(pattern, name.strip().lower()):
+            layer, *head = map(int, match.groups())
+            found = Component(layer, kind, *head)
+            if shape and (layer >= shape.n_layers or found.head >= shape.n_heads):
+                raise AuditError(
+                    f"the model has no {found}: its layers are 0 to {shape.n_layers - 1} "
+                    f"and its heads 0 to {shape.n_heads - 1}"
+                )
+            return found
+    raise AuditError(f"{name!r} is not a component: write L9H9, 9.9, a9.h9, L0MLP or m0")
+
+
+def nodes(shape: Shape, mlps: bool) -> list[Component]:
+    """In the order that they write to the residual stream."""
+    found = []
+    for layer in range(shape.n_layers):
+        found += [Component(layer, "head", head) for head in range(shape.n_heads)]
+        found += [Component(layer, "mlp")] * mlps
+    return found
+
+
+def writers(shape: Shape) -> list[str]:
+    return ["input", *(node.graph_name for node in nodes(shape, mlps=True))]
+
+
+def readers(shape: Shape) -> dict[tuple[int, str], tuple[list[str], int]]:
+    """For each (layer, site) that reads the stream: its readers, and how many writers they see."""
+    found = {}
+    for layer in range(shape.n_layers):
+        upstream = 1 + layer * (shape.n_heads + 1)
+        for site in "qkv":
+            heads = [f"a{layer}.h{head}<{site}>" for head in range(shape.n_heads)]
+            found[layer, site] = heads, upstream
+        found[layer, "mlp"] = [f"m{layer}"], upstream + (0 if shape.parallel else shape.n_heads)
+    found[shape.n_layers, "logits"] = ["logits"], len(writers(shape))
+    return found
+
+
+@cache
+def names(shape: Shape, granularity: Nodes) -> list[str]:
+    """Every component at this granularity. Scores and masks follow this order."""
+    if granularity != "edges":
+        return [str(node) for node in nodes(shape, mlps=granularity == "heads+mlps")]
+    sources = writers(shape)
+    return [
+        f"{source}->{reader}"
+        for group, upstream in readers(shape).values()
+        for reader in group
+        for source in sources[:upstream]
+    ]
+
+
+def ends(edge: str) -> tuple[str, str]:
+    """The two nodes of an edge, as `L9H9`, `L0MLP`, `input` or `logits`."""
+    source, target = (
+        end if end in ("input", "logits") else str(parse(end))
+        for end in edge.partition("<")[0].split("->")
+    )
+    return source, target
+
+
+def touched(members: list[str]) -> list[str]:
+    """The heads and MLPs among `members`, or at the ends of its edges."""
+    found = {node for name in members for node in (ends(name) if "->" in name else [name])}
+    parsed = map(parse, found - {"input", "logits"})
+    return [str(node) for node in sorted(parsed, key=lambda c: (c.layer, c.kind, c.head))]

@@ -1,0 +1,80 @@
+"""Matrix products with frozen weights, in float32 or in bf16 around a float32 run."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+Anchor = tuple[Tensor, Tensor]  # a layer's input and output in a float32 run
+
+
+@cache
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def _has_onednn(device: torch.device) -> bool:
+    """torch sends float32 to MKL, which on AMD chips runs at half of oneDNN's rate."""
+    return device.type == "cpu" and torch.cpu._is_avx2_supported()
+
+
+class Linear:
+    """y = x W^T + b.
+
+    Given an anchor (x0, y0), y = y0 + (x - x0) W^T with the product in `fast` precision. Rounding
+    then scales with the perturbation, where plain bf16 would add a floor of about 0.01 to a KL.
+    Gradients are always in `fast` precision: they have no large constant part to lose.
+    """
+
+    def __init__(
+        self, weight: Float[Tensor, "out in"], bias: Float[Tensor, "out"] | None, fast: torch.dtype
+    ) -> None:
+        self.weight = weight.detach()
+        self.bias = None if bias is None else bias.detach().float()
+        self.fast = fast
+        self._prepared: dict[tuple[torch.dtype, bool], Tensor] = {}
+
+    def __call__(
+        self, x: Float[Tensor, "... in"], anchor: Anchor | None = None
+    ) -> Float[Tensor, "... out"]:
+        return _Product.apply(x, self, anchor)
+
+    def product(self, x: Tensor, bias: Tensor | None = None, transposed: bool = False) -> Tensor:
+        weight = self._weight(x.dtype, transposed)
+        if _has_onednn(x.device):
+            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+        return torch.nn.functional.linear(x, weight, bias)
+
+    def _weight(self, dtype: torch.dtype, transposed: bool) -> Tensor:
+        """The weight in the layout that the product wants, converted once."""
+        if (dtype, transposed) in self._prepared:
+            return self._prepared[dtype, transposed]
+        weight = (self.weight.T if transposed else self.weight).to(dtype)
+        if dtype.itemsize > self.weight.dtype.itemsize:
+            return weight  # keeping a wide copy would undo what --dtype saves
+        if _has_onednn(weight.device):
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
+        self._prepared[dtype, transposed] = weight
+        return weight
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, linear: Linear, anchor: Anchor | None) -> Tensor:
+        ctx.linear = linear
+        if anchor is not None and x is anchor[0]:
+            return anchor[1].detach()
+        if anchor is None or linear.fast == torch.float32:
+            return linear.product(x, linear.bias)
+        x0, y0 = anchor
+        return linear.product((x - x0).to(linear.fast)).float().add_(y0)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        linear = ctx.linear
+        return linear.product(grads[0].to(linear.fast), transposed=True).float(), None, None

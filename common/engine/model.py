@@ -1,0 +1,225 @@
+"""The one forward pass, from any layer, with places to intervene."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from ..components import Shape
+from .anatomy import Anatomy
+from .linear import Anchor
+from .packing import Pack, Tokens, packs, pad
+
+Site = tuple[int, str]  # a layer, and a place in it
+Rows = Float[Tensor, "run row d"]
+
+# Beyond this, a pass on a CPU only falls out of cache.
+_CPU_ROWS = 800
+
+
+class Edit:
+    """An intervention. Each method returns its last argument, changed or not.
+
+    Tensors hold several runs of one pack. The last layer keeps only the answer rows.
+    """
+
+    first_layer = 0  # everything below it is as in the run that the edit is made around
+
+    def read(self, site: Site, residual: Rows) -> Rows:
+        """The stream as the `attention`, the `mlp` or the `logits` read it."""
+        return residual
+
+    def project(self, site: Site, x: Rows, y: Rows) -> Rows:
+        """The output y of the linear layer `q`, `k`, `v`, `o`, `gate`, `in` or `out`."""
+        return y
+
+    def write(self, site: Site, output: Rows) -> Rows:
+        """What the `heads` (side by side, before W_O) or the `mlp` put out."""
+        return output
+
+
+class Probe(Edit):
+    """An edit that changes nothing, and takes gradients at the tensors that it taps."""
+
+    def __init__(self) -> None:
+        self.taps: dict[Site, Rows] = {}
+
+    def tap(self, site: Site, x: Rows) -> Rows:
+        self.taps[site] = x if x.requires_grad else x.detach().requires_grad_()
+        return self.taps[site]
+
+    def gradients(self, metric: Tensor, again: bool) -> dict[Site, Tensor]:
+        found = torch.autograd.grad(metric, list(self.taps.values()), retain_graph=again)
+        return dict(zip(self.taps, found))
+
+
+@dataclass
+class Run:
+    """An unedited float32 pass, which edited passes start from and are computed around."""
+
+    pack: Pack
+    residuals: list[Rows] = field(default_factory=list)  # entering each layer, and leaving the last
+    outputs: dict[Site, Rows] = field(default_factory=dict)  # of `input`, `heads` and `mlp`
+    anchors: dict[Site, Anchor] = field(default_factory=dict)
+    hidden: Float[Tensor, "1 prompt d"] = field(init=False)
+    logits: Float[Tensor, "1 prompt vocab"] | None = None
+
+
+class Engine:
+    def __init__(self, anatomy: Anatomy) -> None:
+        self.anatomy, self.layers, self.device = anatomy, anatomy.layers, anatomy.device
+        cfg = anatomy.bridge.cfg
+        self.shape = Shape(len(self.layers), cfg.n_heads, cfg.d_model, bool(cfg.parallel_attn_mlp))
+        self.d_head = len(self.layers[0].linears["q"].weight) // cfg.n_heads
+        self.n_kv_heads = len(self.layers[0].linears["k"].weight) // self.d_head
+        self.n_ctx: int = cfg.n_ctx
+        self.mixed = anatomy.unembed.fast != torch.float32
+        weights = [linear.weight for layer in self.layers for linear in layer.linears.values()]
+        self.anchor_bytes_per_row = 4 * sum(sum(weight.shape) for weight in weights)
+        self.max_rows = self._rows_that_fit()
+        self.cache: dict[str, dict[Any, Any]] = {}  # for callers; dropping it changes no result
+
+    def _rows_that_fit(self) -> int:
+        on_gpu = self.device.type == "cuda"
+        free = torch.cuda.mem_get_info(self.device)[0] if on_gpu else psutil.virtual_memory().available
+        # Anchors, what autograd saves and donors take about as much each; leave as much again.
+        rows = max(1, free // (6 * self.anchor_bytes_per_row))
+        # Round down, so that a small change in free memory does not change the packs.
+        return 1 << rows.bit_length() - 1 if on_gpu or rows < _CPU_ROWS else _CPU_ROWS
+
+    def packs(
+        self,
+        sequences: Sequence[Tokens],
+        shareable: Sequence[int] | None = None,
+        groups: Sequence[int] | None = None,
+        cost: int = 1,
+    ) -> list[Pack]:
+        """`cost` is the memory that the caller needs for a row, in usual rows."""
+        return packs(sequences, max(1, self.max_rows // cost), self.device, shareable, groups)
+
+    def embed(self, pack: Pack, instead: Sequence[Tokens] | None = None) -> Rows:
+        """The pack's embeddings, or those of other prompts of the same lengths."""
+        tokens = pack.tokens if instead is None else torch.tensor(pad(instead), device=self.device)
+        return pack.to_rows(self.anatomy.embed(tokens), pack.n_rows)
+
+    @torch.no_grad()
+    def record(self, pack: Pack, anchors: bool = True) -> Run:
+        run = Run(pack)
+        run.outputs[0, "input"] = self.embed(pack)
+        run.hidden = self._forward(run, run.outputs[0, "input"], _Recorder(run, anchors), {})
+        return run
+
+    def rerun(
+        self, run: Run, edit: Edit, embeddings: Rows | None = None
+    ) -> Float[Tensor, "run prompt d"]:
+        """The final hidden state at each prompt's last token, under `edit`."""
+        start = run.residuals[edit.first_layer] if embeddings is None else embeddings
+        return self._forward(run, start, edit, run.anchors)
+
+    def _forward(self, run: Run, x: Rows, edit: Edit, anchors: dict[Site, Anchor]) -> Tensor:
+        unchanged = isinstance(edit, Probe) and x is run.residuals[edit.first_layer]
+
+        def project(index: int, name: str, x: Rows) -> Rows:
+            anchor = anchors.get((index, name))
+            if anchor and unchanged:  # the product is known, and only its graph is wanted
+                anchor = x, anchor[1]
+            return edit.project((index, name), x, self.layers[index].linears[name](x, anchor))
+
+        for index, layer in list(enumerate(self.layers))[edit.first_layer :]:
+            n_rows = len(run.pack.members) if layer is self.layers[-1] else run.pack.n_rows
+            source = edit.read((index, "attention"), x)
+            if anchors and source is run.residuals[index]:  # nothing has changed so far
+                queries, normed = anchors[index, "q"][0], anchors[index, "k"][0]
+            else:
+                normed = layer.attention_norm(source)
+                queries = tail(normed, n_rows)
+            q = project(index, "q", queries)
+            k, v = project(index, "k", normed), project(index, "v", normed)
+            heads = edit.write((index, "heads"), self._attend(index, run.pack, q, k, v))
+            attention = project(index, "o", heads)
+            before = tail(x, n_rows)
+            x = before + (layer.after_attention or _same)(attention)
+
+            normed = layer.mlp_norm(edit.read((index, "mlp"), before if self.shape.parallel else x))
+            neurons = project(index, "in", normed)
+            if "gate" in layer.linears:
+                neurons = self.anatomy.activation(project(index, "gate", normed)) * neurons
+            else:
+                neurons = self.anatomy.activation(neurons)
+            mlp = edit.write((index, "mlp"), project(index, "out", neurons))
+            x = x + (layer.after_mlp or _same)(mlp)
+        return self.anatomy.final_norm(edit.read((len(self.layers), "logits"), x))
+
+    def _attend(self, index: int, pack: Pack, q: Rows, k: Rows, v: Rows) -> Rows:
+        group = self.shape.n_heads // self.n_kv_heads
+        if group > 1 and k.shape[-1] == q.shape[-1]:
+            # Each query head brings a key and value of its own, which grouped attention cannot
+            # take at once: run it once for each member of a group.
+            def member(x: Rows, i: int) -> Rows:
+                return x.unflatten(-1, (-1, group, self.d_head))[..., i, :]
+
+            passes = (
+                self._attend(index, pack, q, member(k, i).flatten(2), member(v, i).flatten(2))
+                for i in range(group)
+            )
+            return torch.stack([member(z, i) for i, z in enumerate(passes)], dim=-2).flatten(2)
+        runs = max(len(q), len(k), len(v))
+        grids = (pack.to_grid(x.expand(runs, -1, -1)) for x in (q, k, v))
+        return pack.to_rows(self.anatomy.attend(index, *grids), q.shape[1])
+
+    def ungroup(self, kv: Float[Tensor, "... kv_head*d_head"]) -> Float[Tensor, "... head*d_head"]:
+        """Keys or values, repeated for each query head that reads them."""
+        heads = kv.unflatten(-1, (-1, self.d_head))
+        group = self.shape.n_heads // heads.shape[-2]
+        return kv if group == 1 else heads.repeat_interleave(group, dim=-2).flatten(-2)
+
+    def logits(
+        self, run: Run, hidden: Float[Tensor, "run prompt d"]
+    ) -> Float[Tensor, "run prompt vocab"]:
+        """Up to a shift common to the whole vocabulary."""
+        if run.logits is None:
+            run.logits = self.anatomy.unembed(run.hidden)
+        return self._cap(self.anatomy.unembed(hidden, (run.hidden, run.logits)))
+
+    def logits_of(
+        self, hidden: Float[Tensor, "run prompt d"], tokens: Int[Tensor, "prompt token"]
+    ) -> Float[Tensor, "run prompt token"]:
+        unembed = self.anatomy.unembed
+        logits = (hidden[:, :, None] * unembed.weight[tokens]).sum(-1)
+        return self._cap(logits if unembed.bias is None else logits + unembed.bias[tokens])
+
+    def _cap(self, logits: Tensor) -> Tensor:
+        cap = self.anatomy.logit_cap
+        return cap * torch.tanh(logits / cap) if cap else logits
+
+
+def tail(x: Float[Tensor, "... row d"], n_rows: int) -> Float[Tensor, "... row d"]:
+    """The last rows, which are the answer rows. An axis of length 1 is left to broadcast."""
+    return x if x.shape[-2] <= n_rows else x[..., -n_rows:, :]
+
+
+def _same(x: Tensor) -> Tensor:
+    return x
+
+
+class _Recorder(Edit):
+    def __init__(self, run: Run, anchors: bool) -> None:
+        self.run, self.anchors = run, anchors
+
+    def read(self, site: Site, residual: Rows) -> Rows:
+        if site[1] != "mlp":
+            self.run.residuals.append(residual)
+        return residual
+
+    def project(self, site: Site, x: Rows, y: Rows) -> Rows:
+        if self.anchors:
+            self.run.anchors[site] = x, y
+        return y
+
+    def write(self, site: Site, output: Rows) -> Rows:
+        self.run.outputs[site] = output
+        return output

@@ -1,0 +1,110 @@
+"""Prompts as a prefix tree: one row for each distinct token, and none for padding.
+
+Norms, projections and MLPs run on rows. Attention alone sees the usual [prompt, position] grid,
+so the model's own mask, rotary embedding and sliding window apply unchanged.
+
+Each prompt's last token has a row of its own, and these rows come last. The final layer needs no
+others, so any per-row tensor is matched to it by taking the tail: `values[-n:]`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Pack:
+    members: list[int]  # which of the sequences given to `packs` are here
+    tokens: Int[Tensor, "prompt position"]  # padded on the right
+    lengths: Int[Tensor, "prompt"]
+    row_of: Int[Tensor, "prompt position"]
+    cell_of: Int[Tensor, "row"]  # a row's first place in the flattened grid
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.cell_of)
+
+    @property
+    def prompt_of(self) -> Int[Tensor, "row"]:
+        return self.cell_of // self.tokens.shape[1]
+
+    @property
+    def position_of(self) -> Int[Tensor, "row"]:
+        return self.cell_of % self.tokens.shape[1]
+
+    def to_grid(self, x: Float[Tensor, "run row d"]) -> Float[Tensor, "run*prompt position d"]:
+        index = (self.row_of.flatten() - (self.n_rows - x.shape[1])).clamp(min=0)
+        return _select_rows(x, index).view(-1, self.tokens.shape[1], x.shape[-1])
+
+    def to_rows(
+        self, x: Float[Tensor, "run*prompt position d"], n_rows: int
+    ) -> Float[Tensor, "run row d"]:
+        return _select_rows(x.reshape(-1, self.tokens.numel(), x.shape[-1]), self.cell_of[-n_rows:])
+
+
+def _select_rows(x: Float[Tensor, "run row d"], index: Tensor) -> Float[Tensor, "run index d"]:
+    # x[:, index], several times faster in both directions when done on the first axis.
+    runs, rows, width = x.shape
+    flat = index + rows * torch.arange(runs, device=index.device)[:, None]
+    return x.reshape(-1, width).index_select(0, flat.flatten()).view(runs, -1, width)
+
+
+def packs(
+    sequences: Sequence[Tokens],
+    max_rows: int,
+    device: torch.device,
+    shareable: Sequence[int] | None = None,
+    groups: Sequence[int] | None = None,
+) -> list[Pack]:
+    """Cut `sequences` into packs of about `max_rows` rows at most.
+
+    A sequence shares only its first `shareable` tokens (default: all), and only within its group.
+    """
+    limits = shareable or [len(tokens) for tokens in sequences]
+    roots = groups or [0] * len(sequences)
+    order = sorted(range(len(sequences)), key=lambda i: (len(sequences[i]) // 32, sequences[i]))
+    total = sum(map(len, sequences))
+    room = total / -(-total // max_rows)  # equal packs, not a full one and a scrap
+    parts: dict[int, list[int]] = {}
+    seen = 0
+    for i in order:
+        parts.setdefault(int((seen + len(sequences[i]) / 2) // room), []).append(i)
+        seen += len(sequences[i])
+    return [_build(members, sequences, limits, roots, device) for members in parts.values()]
+
+
+def _build(
+    members: list[int],
+    sequences: Sequence[Tokens],
+    shareable: Sequence[int],
+    groups: Sequence[int],
+    device: torch.device,
+) -> Pack:
+    lengths = [len(sequences[i]) for i in members]
+    width = max(lengths)
+    row_of = [[0] * width for _ in members]
+    cell_of: list[int] = []
+    tree: dict[tuple[int, int, int], int] = {}
+    for prompt, i in enumerate(members):
+        row = -1
+        for position, token in enumerate(sequences[i][:-1]):
+            new = len(cell_of)
+            row = tree.setdefault((groups[i], row, token), new) if position < shareable[i] else new
+            if row == new:
+                cell_of.append(prompt * width + position)
+            row_of[prompt][position] = row
+    for prompt, length in enumerate(lengths):
+        row_of[prompt][length - 1] = len(cell_of)
+        cell_of.append(prompt * width + length - 1)
+    grids = pad([sequences[i] for i in members]), lengths, row_of, cell_of
+    return Pack(members, *(torch.tensor(grid, device=device) for grid in grids))
+
+
+def pad(sequences: Sequence[Tokens]) -> list[Tokens]:
+    width = max(map(len, sequences))
+    return [tokens + (0,) * (width - len(tokens)) for tokens in sequences]

@@ -1,0 +1,70 @@
+"""What replaces an ablated output: its per-position mean over some donor prompts.
+
+To add an ablation, write a function that names the donors and list it in ABLATIONS. This module
+imports no torch, so that `--help` can list the choices at once.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..prompts.task import Task, Tokens
+from ..seeds import derive
+
+
+def corrupt(task: Task, index: int, corruption: str) -> list[Tokens]:
+    """The prompt's own corrupted text."""
+    return [task.prompts[index].corrupted[corruption]]
+
+
+def resample(task: Task, index: int, corruption: str) -> list[Tokens]:
+    """Another clean prompt of its group, or else another that is long enough, or else any."""
+    own = task.prompts[index]
+    others = [p for p in task.prompts if p.clean != own.clean] or [own]
+    partners = [p for p in others if p.group == own.group]
+    choices = partners or [p for p in others if len(p.clean) >= len(own.clean)] or others
+    return [choices[derive(task.seed, "resample", index) % len(choices)].clean]
+
+
+def mean(task: Task, index: int, corruption: str) -> list[Tokens]:
+    """The corrupted prompts of its group, or all of them if it is alone there."""
+    group = task.groups[task.prompts[index].group]
+    donors = group if len(group) > 1 else range(len(task.prompts))
+    return [task.prompts[i].corrupted[corruption] for i in donors]
+
+
+def zero(task: Task, index: int, corruption: str) -> list[Tokens]:
+    return []
+
+
+class Ablation(NamedTuple):
+    donors: Callable[[Task, int, str], list[Tokens]]
+    takes_corruption: bool
+
+
+ABLATIONS = {
+    "corrupt": Ablation(corrupt, True),
+    "resample": Ablation(resample, False),
+    "mean": Ablation(mean, True),
+    "zero": Ablation(zero, False),
+}
+
+
+class Setting(NamedTuple):
+    ablation: str
+    corruption: str  # empty where the ablation takes none
+
+    @classmethod
+    def of(cls, ablation: str, corruption: str) -> "Setting":
+        return cls(ablation, corruption if ABLATIONS[ablation].takes_corruption else "")
+
+    def donors(self, task: Task, index: int) -> list[Tokens]:
+        return ABLATIONS[self.ablation].donors(task, index, self.corruption)
+
+
+def settings(corruptions: list[str]) -> list[Setting]:
+    """Every distinct combination that these corruptions allow."""
+    return [
+        Setting(name, corruption)
+        for name, ablation in ABLATIONS.items()
+        for corruption in (corruptions if ablation.takes_corruption else [""])
+    ]

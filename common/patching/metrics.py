@@ -1,0 +1,76 @@
+"""Task metrics, read at the last token. Higher is better.
+
+To add one, write a function and list it in METRICS. This module imports no torch, so that
+`--help` can list the choices at once.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from jaxtyping import Float
+    from torch import Tensor
+
+    from ..engine.model import Engine, Run
+    from ..prompts.task import Prompt
+
+    Values = Float[Tensor, "run prompt"]
+
+
+@dataclass
+class Readout:
+    """The output of some runs of a pack. The whole vocabulary is unembedded only if asked for."""
+
+    engine: Engine
+    full: Run
+    hidden: Float[Tensor, "run prompt d"]
+    prompts: Sequence[Prompt]
+
+    @cached_property
+    def log_probs(self) -> Float[Tensor, "run prompt vocab"]:
+        return self.engine.logits(self.full, self.hidden).log_softmax(-1)
+
+    def mean_logit(self, side: str) -> Values:
+        """Over the `correct` or the `incorrect` answers."""
+        tokens, real = self._answers(side)
+        return (self.engine.logits_of(self.hidden, tokens) * real).sum(-1) / real.sum(-1)
+
+    def log_prob(self, side: str) -> Values:
+        """Of giving any of the `correct`, or any of the `incorrect`, answers."""
+        tokens, real = self._answers(side)
+        each = self.log_probs.gather(-1, tokens.expand(len(self.hidden), -1, -1))
+        return each.masked_fill(~real, -float("inf")).logsumexp(-1)
+
+    def _answers(self, side: str) -> tuple[Tensor, Tensor]:
+        answers = [getattr(prompt, side) for prompt in self.prompts]
+        width = max(map(len, answers))
+        tokens = self.full.pack.tokens.new_tensor([a + (-1,) * (width - len(a)) for a in answers])
+        return tokens.clamp(min=0), tokens >= 0
+
+
+def logit_diff(out: Readout) -> Values:
+    return out.mean_logit("correct") - out.mean_logit("incorrect")
+
+
+def prob_diff(out: Readout) -> Values:
+    return out.log_prob("correct").exp() - out.log_prob("incorrect").exp()
+
+
+def log_prob(out: Readout) -> Values:
+    return out.log_prob("correct")
+
+
+def kl(out: Readout) -> Values:
+    """-KL(full model || this run)."""
+    log_p, log_q = Readout(out.engine, out.full, out.full.hidden, ()).log_probs, out.log_probs
+    p = log_p.exp()
+    # q - p sums to 0, but adding it term by term cancels the rounding of the two normalisers.
+    return (p * (log_q - log_p) - (log_q.exp() - p)).sum(-1)
+
+
+METRICS = {"logit_diff": logit_diff, "prob_diff": prob_diff, "log_prob": log_prob, "kl": kl}

@@ -1,0 +1,144 @@
+"""The two things that patching asks of the model: a circuit's metric, and gradient effects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from ..components import Nodes, names
+from ..engine.model import Engine, Site
+from ..prompts.task import Task
+from .ablations import Setting
+from .circuits import Circuit, place
+from .donors import Batch, batches
+from .edges import EdgeLevel
+from .metrics import METRICS, Readout
+from .nodes import NodeLevel
+
+IG_STEPS = 5
+
+
+def level_of(engine: Engine, nodes: Nodes) -> NodeLevel | EdgeLevel:
+    return EdgeLevel(engine) if nodes == "edges" else NodeLevel(engine, nodes == "heads+mlps")
+
+
+def read_metrics(
+    batch: Batch, hidden: Float[Tensor, "run prompt d"], metrics: Sequence[str]
+) -> Float[Tensor, "prompt run metric"]:
+    out = Readout(batch.engine, batch.run, hidden, batch.prompts)
+    return torch.stack([METRICS[name](out).T for name in metrics], dim=-1)
+
+
+@torch.no_grad()
+def unablated(
+    engine: Engine, task: Task, prompts: Sequence[int], metrics: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """`values[prompt, metric]` of the full model."""
+    values = np.zeros((len(prompts), len(metrics)), np.float32)
+    for pack in engine.packs([task.prompts[i].clean for i in prompts]):
+        batch = Batch(engine, task, [prompts[m] for m in pack.members], engine.record(pack, False))
+        values[pack.members] = read_metrics(batch, batch.run.hidden, metrics)[:, 0].cpu()
+    return {"values": values}
+
+
+@torch.no_grad()
+def answer_ranks(engine: Engine, task: Task, prompts: Sequence[int]) -> dict[str, np.ndarray]:
+    """`ranks[prompt]`: how many tokens the model puts above the best correct answer."""
+    ranks = np.zeros(len(prompts), int)
+    for pack in engine.packs([task.prompts[i].clean for i in prompts]):
+        run = engine.record(pack, anchors=False)
+        for member, logits in zip(pack.members, engine.logits(run, run.hidden)[0]):
+            best = logits[list(task.prompts[prompts[member]].correct)].max()
+            ranks[member] = int((logits > best).sum())
+    return {"ranks": ranks}
+
+
+@torch.no_grad()
+def evaluate(
+    engine: Engine,
+    task: Task,
+    prompts: Sequence[int],
+    nodes: Nodes,
+    setting: Setting,
+    circuits: Sequence[Circuit],
+    metrics: Sequence[str],
+) -> dict[str, np.ndarray]:
+    """`values[prompt, circuit, metric]`, with everything outside each circuit ablated."""
+    level, n_components = level_of(engine, nodes), len(names(engine.shape, nodes))
+    values = np.zeros((len(prompts), len(circuits), len(metrics)), np.float32)
+    for batch in batches(engine, task, prompts, [setting], level.row_cost):
+        ablated, pack = batch.ablated(setting), batch.run.pack
+        at_once = max(1, engine.max_rows // pack.n_rows) if level.batches_circuits else 1
+        for first in range(0, len(circuits), at_once):
+            keeps = (_keep(batch, c, n_components) for c in circuits[first : first + at_once])
+            edit = level.patch(torch.cat(torch.broadcast_tensors(*keeps)), ablated)
+            found = read_metrics(batch, engine.rerun(batch.run, edit), metrics)
+            values[pack.members, first : first + at_once] = found.cpu()
+    return {"values": values}
+
+
+def _keep(batch: Batch, circuit: Circuit, n_components: int) -> Float[Tensor, "1 row component"]:
+    pack = batch.run.pack
+    keep = torch.as_tensor(circuit.mask(n_components), device=pack.tokens.device).float()[None]
+    if circuit.positions:
+        keep = keep.repeat(pack.n_rows, 1)
+        keep[:, [index for index, _ in circuit.positions]] = 0
+        for index, position in circuit.positions:
+            slot, steps = place(position)
+            wanted = pack.lengths.new_tensor([p.positions[slot] + steps for p in batch.prompts])
+            keep[pack.position_of == wanted[pack.prompt_of], index] = 1
+    return keep[None]
+
+
+def gradient_effects(
+    engine: Engine,
+    task: Task,
+    prompts: Sequence[int],
+    nodes: Nodes,
+    settings: Sequence[Setting],
+    metrics: Sequence[str],
+    path: str | None,
+) -> dict[str, np.ndarray]:
+    """`effects[prompt, setting, metric, component]` = (a_clean - a_ablated) . grad m.
+
+    The gradient is taken on the clean run (`ap`) or, given the corruption that a `path` starts
+    from, averaged along the line from those embeddings to the clean ones (`ig`). All settings
+    share it. `full[prompt, metric]` is the clean run's metric.
+    """
+    level, n_components = level_of(engine, nodes), len(names(engine.shape, nodes))
+    effects = np.zeros((len(prompts), len(settings), len(metrics), n_components), np.float32)
+    full = np.zeros((len(prompts), len(metrics)), np.float32)
+    changes = [*settings, Setting("corrupt", path)] if path else settings
+    for batch in batches(engine, task, prompts, changes, level.row_cost * len(metrics)):
+        pack = batch.run.pack
+        full[pack.members] = read_metrics(batch, batch.run.hidden, metrics)[:, 0].cpu()
+        gradients = _gradients(batch, level, metrics, path)
+        owner = torch.eye(len(pack.members), device=engine.device)[:, pack.prompt_of]
+        for s, setting in enumerate(settings):
+            ablated = batch.ablated(setting).outputs
+            differences = {site: clean - ablated[site] for site, clean in batch.run.outputs.items()}
+            for m, gradient in enumerate(gradients):
+                by_prompt = [owner[:, -len(x) :] @ x for x in level.scores(gradient, differences)]
+                effects[pack.members, s, m] = torch.cat(by_prompt, dim=1).cpu()
+    return {"effects": effects, "full": full}
+
+
+@torch.enable_grad()
+def _gradients(
+    batch: Batch, level: NodeLevel | EdgeLevel, metrics: Sequence[str], path: str | None
+) -> list[dict[Site, Tensor]]:
+    engine, clean = batch.engine, batch.run.residuals[0]
+    points = [clean]
+    if path:
+        corrupted = engine.embed(batch.run.pack, [p.corrupted[path] for p in batch.prompts])
+        points = [torch.lerp(corrupted, clean, (k + 0.5) / IG_STEPS) for k in range(IG_STEPS)]
+    totals: list[dict[Site, Tensor]] = [{} for _ in metrics]
+    for embeddings in points:
+        probe = level.probe()
+        values = read_metrics(batch, engine.rerun(batch.run, probe, embeddings), metrics)
+        for total, value in zip(totals, values.sum((0, 1)) / len(points)):
+            for site, gradient in probe.gradients(value, again=total is not totals[-1]).items():
+                total[site] = total[site] + gradient if site in total else gradient
+    return totals

@@ -1,0 +1,1 @@
+"""Templates and users' files, turned into checked, tokenised prompts."""

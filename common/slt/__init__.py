@@ -1,0 +1,1 @@
+"""Local learning coefficients: weight restrictions, losses, SGLD and curvature."""

@@ -1,0 +1,80 @@
+"""L(w) - L(w0) for a restricted model, at the answer position of the clean prompts."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from ..engine.model import Engine, Run
+from ..engine.packing import Pack
+from ..patching.metrics import Readout, kl, log_prob
+from ..prompts.task import Prompt
+from .restriction import Block, Offsets
+
+# Anchors buy speed, not accuracy. Past this, prompts run in float32 and memory stays flat.
+_ANCHOR_BYTES = 1 << 30
+
+
+class Folds:
+    """Prompts dealt into minibatches, with the unperturbed runs that all components share."""
+
+    def __init__(self, engine: Engine, prompts: Sequence[Prompt], n_folds: int) -> None:
+        self.engine, self.prompts, self.n_folds = engine, prompts, n_folds
+        self.fold_of = np.arange(len(prompts)) % n_folds
+        sequences = [prompt.clean for prompt in prompts]
+        self.packs = engine.packs(sequences, groups=self.fold_of.tolist())
+        self._anchored = sum(map(len, sequences)) * engine.anchor_bytes_per_row < _ANCHOR_BYTES
+        self._runs: dict[Pack, Run] = {}
+        self._layer = -1
+
+    def runs(self, first_layer: int) -> Iterator[Run]:
+        if not self._anchored and first_layer != self._layer:
+            self._runs, self._layer = {}, first_layer
+        for pack in self.packs:
+            if pack not in self._runs:
+                run = self._runs[pack] = self.engine.record(pack, self._anchored)
+                if not self._anchored:
+                    run.outputs.clear()
+                    run.residuals = [run.residuals[first_layer]] * len(run.residuals)
+            yield self._runs[pack]
+            if not self._anchored:
+                self._runs[pack].logits = None
+
+
+class RestrictedLoss:
+    """The loss that the sampler sees: w -> each chain's share of L(w0 + w) - L(w0).
+
+    At every step the folds are dealt to the chains afresh. A chain then sees independent
+    minibatches, while one pass over the prompts moves `n_folds` chains and uses each prompt once.
+    """
+
+    def __init__(
+        self, folds: Folds, restriction: Sequence[Block], kind: str, rng: np.random.Generator
+    ) -> None:
+        self.folds, self.restriction, self.rng = folds, restriction, rng
+        self.metric = {"kl": kl, "nll": log_prob}[kind]
+        self.by_prompt: list[Float[np.ndarray, "prompt"]] = []  # one entry a step
+        self.dealt = np.zeros(0, int)  # the fold that each chain saw last
+
+    def __call__(self, w: Float[Tensor, "chain weight"]) -> Iterator[Float[Tensor, "chain"]]:
+        """Yields parts that add up to the loss, so that only one pack's graph is ever held."""
+        folds, engine = self.folds, self.folds.engine
+        rounds = len(w) // folds.n_folds
+        dealt = np.stack([self.rng.permutation(folds.n_folds) for _ in range(rounds)])
+        self.dealt = dealt.flatten()
+        self.by_prompt.append(np.zeros(len(folds.prompts)))
+        for run in folds.runs(min(block.site[0] for block in self.restriction)):
+            prompts = [folds.prompts[i] for i in run.pack.members]
+            baseline = self.metric(Readout(engine, run, run.hidden, prompts))
+            for round_, fold_of_chain in enumerate(dealt):
+                chain_of = fold_of_chain.argsort()[folds.fold_of[run.pack.members]]
+                chain = torch.as_tensor(chain_of, device=engine.device)
+                first = round_ * folds.n_folds
+                own = w if rounds == 1 else w[first : first + folds.n_folds]
+                hidden = engine.rerun(run, Offsets(self.restriction, own, chain[run.pack.prompt_of]))
+                loss = (baseline - self.metric(Readout(engine, run, hidden, prompts)))[0]
+                self.by_prompt[-1][run.pack.members] += loss.detach().cpu().numpy() / rounds
+                shares = loss * (folds.n_folds / len(folds.prompts))
+                yield shares @ torch.eye(len(w), device=w.device)[first + chain]
