@@ -37,7 +37,9 @@ class EdgeLevel:
     def patch(self, keep: Float[Tensor, "1 row edge"], ablated: Ablated) -> Edit:
         from_full = bool(keep[0, 0].mean() > 0.5)
         parts = (keep[0, 0] - int(from_full)).split([r * w for r, w in self.shapes.values()])
-        weights = {site: part.view(shape) for (site, shape), part in zip(self.shapes.items(), parts)}
+        weights = {
+            site: part.view(shape) for (site, shape), part in zip(self.shapes.items(), parts)
+        }
         return _Patch(self.engine, weights, ablated, from_full)
 
     def probe(self) -> Probe:
@@ -75,7 +77,9 @@ def _to_stream(
     return output.unflatten(1, (-1, engine.d_head)).transpose(0, 1)[heads] @ weight[heads].float()
 
 
-def _by_query_head(engine: Engine, values: Tensor, heads: Tensor) -> Float[Tensor, "head d_head ..."]:
+def _by_query_head(
+    engine: Engine, values: Tensor, heads: Tensor
+) -> Float[Tensor, "head d_head ..."]:
     """The rows of a q, k or v weight or bias that these query heads use."""
     split = values.unflatten(0, (-1, engine.d_head))
     return split[heads * len(split) // engine.shape.n_heads].float()
@@ -89,8 +93,15 @@ class _Patch(Edit):
         ablated: Ablated,
         from_full: bool,
     ) -> None:
-        self.engine, self.weights, self.ablated, self.from_full = engine, weights, ablated, from_full
-        self.active = torch.zeros_like(weights[engine.shape.n_layers, "logits"][0], dtype=torch.bool)
+        self.engine, self.weights, self.ablated, self.from_full = (
+            engine,
+            weights,
+            ablated,
+            from_full,
+        )
+        self.active = torch.zeros_like(
+            weights[engine.shape.n_layers, "logits"][0], dtype=torch.bool
+        )
         for weight in weights.values():
             self.active[: weight.shape[1]] |= weight.any(0)
         n_rows, width = ablated.outputs[0, "input"].shape[1:]

@@ -1,5 +1,6 @@
 """The two things that patching asks of the model: a circuit's metric, and gradient effects."""
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,12 +36,14 @@ def read_metrics(
 def unablated(
     engine: Engine, task: Task, prompts: Sequence[int], metrics: Sequence[str]
 ) -> dict[str, np.ndarray]:
-    """`values[prompt, metric]` of the full model."""
+    """The full model's `values[prompt, metric]`, and the `seconds[prompt]` that they took."""
+    start = time.perf_counter()
     values = np.zeros((len(prompts), len(metrics)), np.float32)
     for pack in engine.packs([task.prompts[i].clean for i in prompts]):
         batch = Batch(engine, task, [prompts[m] for m in pack.members], engine.record(pack, False))
         values[pack.members] = read_metrics(batch, batch.run.hidden, metrics)[:, 0].cpu()
-    return {"values": values}
+    seconds = np.full(len(prompts), (time.perf_counter() - start) / len(prompts))
+    return {"values": values, "seconds": seconds}
 
 
 @torch.no_grad()
@@ -105,15 +108,13 @@ def gradient_effects(
 
     The gradient is taken on the clean run (`ap`) or, given the corruption that a `path` starts
     from, averaged along the line from those embeddings to the clean ones (`ig`). All settings
-    share it. `full[prompt, metric]` is the clean run's metric.
+    share it.
     """
     level, n_components = level_of(engine, nodes), len(names(engine.shape, nodes))
     effects = np.zeros((len(prompts), len(settings), len(metrics), n_components), np.float32)
-    full = np.zeros((len(prompts), len(metrics)), np.float32)
     changes = [*settings, Setting("corrupt", path)] if path else settings
     for batch in batches(engine, task, prompts, changes, level.row_cost * len(metrics)):
         pack = batch.run.pack
-        full[pack.members] = read_metrics(batch, batch.run.hidden, metrics)[:, 0].cpu()
         gradients = _gradients(batch, level, metrics, path)
         owner = torch.eye(len(pack.members), device=engine.device)[:, pack.prompt_of]
         for s, setting in enumerate(settings):
@@ -122,7 +123,7 @@ def gradient_effects(
             for m, gradient in enumerate(gradients):
                 by_prompt = [owner[:, -len(x) :] @ x for x in level.scores(gradient, differences)]
                 effects[pack.members, s, m] = torch.cat(by_prompt, dim=1).cpu()
-    return {"effects": effects, "full": full}
+    return {"effects": effects}
 
 
 @torch.enable_grad()

@@ -166,3 +166,17 @@ def _header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
     if not score(best):
         raise AuditError(f"{path} has no header; it needs clean, corrupted, correct, incorrect")
     return index, delimiter, [cell.replace('"', "") for cell in cells]
+
+
+def as_json_lines(rows: list[Row], corruption: str) -> str:
+    """In a form that `read_rows` reads back, with `corruption` as the default one."""
+    lines = []
+    for row in rows:
+        record: Record = {"clean": row.clean}
+        for name, text in row.corrupted.items():
+            suffix = "" if name == corruption else "_" + name.removeprefix("corrupted_")
+            record[f"corrupted{suffix}"] = text
+        style = 1 if isinstance(row.correct[0], int) else 2 if row.own_spaces else 0
+        record |= {COLUMNS[side][style]: getattr(row, side) for side in ("correct", "incorrect")}
+        lines.append(json.dumps(record | {"structure": row.structure}, ensure_ascii=False) + "\n")
+    return "".join(lines)

@@ -27,6 +27,7 @@ POOL = 5  # a run uses the first POOL * n prompts
 class Origin:
     """A task as found on disk, which takes no model."""
 
+    given: str
     name: str
     path: Path
     rows: list[Row] | None  # None for a template file
@@ -42,8 +43,8 @@ def find(task: str) -> Origin:
         )
     if path.suffix.lower() == ".toml":
         read_toml(path)
-        return Origin(path.stem, path, None, {})
-    return Origin(path.stem, path, *read_rows(path))
+        return Origin(task, path.stem, path, None, {})
+    return Origin(task, path.stem, path, *read_rows(path))
 
 
 def load(
@@ -67,7 +68,7 @@ def load(
         prompts = generate(origin.path, encoder, POOL * n + len(barred), rng)
         families = [[prompt] for prompt in prompts if prompt.clean not in barred]
     else:
-        prompts, skipped = tokenise(origin, encoder)
+        prompts, skipped = _tokenise(origin, encoder)
         families = _families([prompt for prompt in prompts if prompt.clean not in barred])
         families = [families[i] for i in rng.permutation(len(families))]
         n = _size(origin, sum(map(len, families)), n, needs, bool(exclude))
@@ -82,7 +83,17 @@ def load(
     return task, skipped
 
 
-def tokenise(origin: Origin, encoder: Encoder) -> tuple[list[Prompt], dict[int, str]]:
+def load_all(origin: Origin, encoder: Encoder, seed: int) -> Task:
+    """Every usable prompt of a file, as a discovery set."""
+    families = _families(_tokenise(origin, encoder)[0])
+    prompts = [prompt for family in families for prompt in family]
+    labels = [label for label, family in enumerate(families) for _ in family]
+    if len(families) < 2:
+        raise AuditError(f"{origin.path} has one usable prompt, and 2 are needed for an error bar")
+    return Task(origin.name, prompts, labels, len(prompts), seed, generated=False)
+
+
+def _tokenise(origin: Origin, encoder: Encoder) -> tuple[list[Prompt], dict[int, str]]:
     """A file's distinct usable prompts, in an order that does not depend on the file's."""
     if origin.rows is None:
         raise AuditError(f"{origin.path} holds templates, and a file of prompts is needed here")

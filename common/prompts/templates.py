@@ -99,7 +99,9 @@ class _Generator:
         words: dict[str, Word] = {}
         for name, slot in self.slots.items():
             if "same" in slot:
-                words[name] = words[slot["same"]].flipped() if slot.get("flip") else words[slot["same"]]
+                words[name] = (
+                    words[slot["same"]].flipped() if slot.get("flip") else words[slot["same"]]
+                )
             else:
                 words[name] = Word(self._draw(name, used), cell.forms.get(slot.get("form"), 0))
         clean, spans = _fill(template, words)

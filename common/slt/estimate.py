@@ -16,6 +16,7 @@ _MAX_PULL = 0.75
 _WARM_UP = {"gaussian": 1.4, "trained": 2.4}
 # The shortest run ends near this error, and the step's bias has to stay below that too.
 _SMALLEST_ERROR = 0.06
+_OUTLIER = 16
 
 
 @dataclass(frozen=True)
@@ -41,19 +42,22 @@ def sample(
     """`shape` is (chains, weights), and `fold` tells each chain's latest minibatch."""
     run = _Run(loss, shape, plan, generator, fold or (lambda: np.zeros(shape[0], int)))
     allowed_bias = min(plan.rel_error, _SMALLEST_ERROR) / 2
-    step = run.warm_up(allowed_bias)
+    step, ceiling = run.warm_up(allowed_bias), math.inf
     while run.going:
         run.advance(step, max(MIN_DRAWS // shape[0] - run.kept, run.kept // 8, 4))
         found = summarise(run.draws(), plan.gamma, plan.sampler, plan.rel_error)
         if found.status == "biased" and not plan.step_size:
             allowed_bias = min(allowed_bias, found.llc_se / abs(found.llc) / 2)
-            step = min(step / 1.5, _step_for(allowed_bias, found.curvature, plan.gamma))
-            run.discard(step, total_pull=1)
+            ceiling = step / 1.5
+            step = min(ceiling, max(step / 3, _step_for(allowed_bias, found.curvature, plan.gamma)))
+            run.discard(step, total_pull=0.7)
         elif found.status == "biased":  # at the user's step: only precision is left to gain
             if found.llc_se <= plan.rel_error * abs(found.llc):
                 break
         elif found.status not in ("not mixed", "imprecise"):
             break
+        elif not plan.step_size and found.curvature > 0:  # now better known than in the warm-up
+            step = min(ceiling, max(step / 2, _step_for(allowed_bias, found.curvature, plan.gamma)))
     return run.draws()
 
 
@@ -87,19 +91,29 @@ class _Run:
         return len(self.history) - self.first
 
     def warm_up(self, allowed_bias: float) -> float:
-        """Retunes the step after every move, from the later half of what the chains have seen."""
+        """Retunes the step after every move, from the later half of what the chains have seen.
+
+        A chain may start on a cliff that the posterior never visits. So that it sets no step and
+        is not flung afar, forces are capped here, and only here, at a multiple of their median.
+        """
         plan, pulled = self.plan, 0.0
         # Away from a minimum the mean has to settle too, which takes twice as long.
         needed = _WARM_UP[plan.start] * (2 if (self.history[0][0] < 0).any() else 1)
         while True:
             recent = np.array([entry[:2] for entry in self.history[len(self.history) // 2 :]])
-            kappa = curvature(recent[:, 0], recent[:, 1], plan.gamma)
-            step = plan.step_size or _step_for(allowed_bias, kappa, plan.gamma)
+            caps = _OUTLIER * np.median(np.abs(recent), axis=(0, 2))
+            losses, forces = np.minimum(recent, caps[:, None]).transpose(1, 0, 2)
+            kappa = curvature(losses, forces, plan.gamma)
+            # Bias sits in stiff directions, which forget it fast, so early steps may be longer.
+            slack = 4 if pulled < 0.6 * needed and kappa > 1 else 1
+            step = plan.step_size or _step_for(slack * allowed_bias, kappa, plan.gamma)
             pull = step * plan.gamma / 2
             # The move to the first kept draw is the last of the warm-up.
             if pulled + pull >= needed or not self.going:
                 self.first = len(self.history)
                 return step
+            if plan.sampler == "corrected":
+                self.chains.cap_force(caps[1])
             self.advance(step, 1)
             pulled += pull
 

@@ -60,6 +60,10 @@ class Chains:
         force = (self.n_beta * self._gradient.norm(dim=1)).square()
         return self.n_beta * total.cpu().numpy().astype(float), force.cpu().numpy().astype(float)
 
+    def cap_force(self, most: float) -> None:
+        """Shorten the gradients that were last observed, where their force is above `most`."""
+        self._gradient.renorm_(2, 0, math.sqrt(most) / self.n_beta)
+
     def move(self, step: float) -> None:
         self.optimizer.param_groups[0]["lr"] = step
         if not self.corrected:

@@ -91,7 +91,8 @@ def summarise(draws: Draws, gamma: float, sampler: str, rel_error: float) -> Sum
     ess = min(float(array_stats.ess(residuals, method="mean")), losses.size)
     r_hat = float(array_stats.rhat(residuals))
     se = float(residuals.std(ddof=len(fold_means))) / math.sqrt(ess)
-    pull, kappa = draws.step_sizes[-1] * gamma / 2, curvature(losses, forces, gamma)
+    pull = draws.step_sizes[draws.first :].mean() * gamma / 2
+    kappa = curvature(losses, forces, gamma)
     bias = abs(llc) * relative_bias(pull, kappa, sampler)
     failures = {
         "biased": bias > se,
@@ -104,7 +105,11 @@ def summarise(draws: Draws, gamma: float, sampler: str, rel_error: float) -> Sum
     status = next((name for name, failed in failures.items() if failed), "ok")
     margin = float(student.ppf(0.975, max(ess / 2, 1))) * se
     # Losses are skewed to the right, so the interval is symmetric in the logarithm.
-    lo, hi = llc * np.exp([-margin / llc, margin / llc]) if llc > margin else (llc - margin, llc + margin)
+    lo, hi = (
+        llc * np.exp([-margin / llc, margin / llc])
+        if llc > margin
+        else (llc - margin, llc + margin)
+    )
     return Summary(status, llc, se, lo, hi, r_hat, ess, bias, kappa)
 
 

@@ -1,0 +1,194 @@
+"""The generalization gap: what fresh prompts, another threshold and another scoring each cost."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..patching.ablations import Setting, settings
+from ..patching.circuits import Circuit
+from ..patching.metrics import METRICS
+from ..stats.faithfulness import NO_SIGNAL, contrast, faithfulness, recovered, shapley
+from ..stats.intervals import UNDEFINED, Estimate, Sample
+from .bench import Bench
+from .study import Search, Study, one_row
+
+SWITCHES = "prompt", "hyperparam", "method"
+_MISSING = {
+    "prompt": "gap_prompt needs --discovery-prompts",
+    "hyperparam": "gap_hyperparam needs scores in the circuit's file",
+    "method": "no other scoring has a defined faithfulness",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A circuit and a way of scoring it."""
+
+    label: str
+    switch: str
+    circuit: Circuit
+    ablation: str
+    metric: str
+
+
+class _Side:
+    """The discovery or the held-out prompts. A circuit runs once for all metrics."""
+
+    def __init__(self, bench: Bench, prompts: list[int]) -> None:
+        self.bench, self.prompts = bench, prompts
+        self._known: dict[tuple[str, Circuit], np.ndarray] = {}
+
+    def sample(self, choices: list[Choice]) -> Sample:
+        for ablation in dict.fromkeys(choice.ablation for choice in choices):
+            wanted = dict.fromkeys(c.circuit for c in choices if c.ablation == ablation)
+            if new := [circuit for circuit in wanted if (ablation, circuit) not in self._known]:
+                setting = Setting.of(ablation, self.bench.corruption)
+                triples = self.bench.triples("gap", self.prompts, new, setting, list(METRICS))
+                self._known |= {(ablation, c): triples[:, i] for i, c in enumerate(new)}
+        values = [
+            self._known[c.ablation, c.circuit][:, list(METRICS).index(c.metric)] for c in choices
+        ]
+        return self.bench.sample(np.stack(values, axis=1), self.prompts)
+
+
+def measure(study: Study) -> dict[str, pd.DataFrame]:
+    bench, options = study.bench, study.options
+    source = study.origin or bench
+    discovery, heldout = _Side(source, source.task.discovery), _Side(bench, bench.task.heldout)
+    # For a circuit found elsewhere, our first n prompts are only where alternatives are picked.
+    seen = not study.supplied or bool(study.origin)
+    base = Choice("baseline", "", study.circuit, options.ablation, options.metric)
+    ablations = [s.ablation for s in settings([bench.corruption] if bench.corruption else [])]
+    choices = [base, *_rethresholded(study, base)]
+    for name in ablations:
+        switch = "zero" if name == "zero" else "method"
+        choices += [replace(base, label=f"{name} ablation", switch=switch, ablation=name)] * (
+            name != base.ablation
+        )
+    choices += [
+        replace(base, label=name, switch="method", metric=name)
+        for name in METRICS
+        if name != base.metric
+    ]
+    alternatives = _alternatives(choices, discovery, heldout, seen)
+    picked = {
+        switch: choices[int(rows["faithfulness_discovery"].idxmin())]
+        for switch, rows in alternatives.dropna(subset="faithfulness_discovery").groupby("switch")
+        if switch in SWITCHES[1:]
+    }
+    alternatives["picked"] = alternatives["alternative"].isin(c.label for c in picked.values())
+    gap, cells = _gap(base, picked, discovery if seen else None, heldout)
+    changes = alternatives[alternatives["switch"].isin(SWITCHES)].dropna(subset="change")
+    if len(changes):
+        worst = changes.iloc[int(changes["change"].abs().argmax())]
+        gap |= {f"largest_change{end}": worst[f"change{end}"] for end in ("", "_se", "_lo", "_hi")}
+        gap["largest_change_from"] = worst["alternative"]
+    scorings = [replace(base, ablation=a, metric=m) for a, m in product(ablations, METRICS)]
+    return {
+        "29_gap": one_row(gap),
+        "29_gap_cells": cells,
+        "29_alternatives": alternatives,
+        "29_faithfulness": _scorings(scorings, heldout.sample(scorings)),
+    }
+
+
+def _rethresholded(study: Study, base: Choice) -> list[Choice]:
+    factors, supplied, prompts = (0.5, 2), study.supplied, study.bench.task.discovery
+    if not supplied:
+        circuits = study.discover([Search(prompts, study.threshold * f) for f in factors], prompts)
+    elif supplied.has_scores:
+        index = {name: i for i, name in enumerate(study.bench.names)}
+        members = [
+            [index[name] for name in supplied.rethresholded(f) if name in index] for f in factors
+        ]
+        circuits = [
+            replace(
+                Circuit.of(kept), positions=tuple(p for p in base.circuit.positions if p[0] in kept)
+            )
+            for kept in members
+        ]
+    else:
+        return []
+    labels = "half the threshold", "twice the threshold"
+    return [
+        replace(base, label=label, switch="hyperparam", circuit=c)
+        for label, c in zip(labels, circuits)
+    ]
+
+
+def _alternatives(
+    choices: list[Choice], discovery: _Side, heldout: _Side, seen: bool
+) -> pd.DataFrame:
+    """Every single change, and what it does to held-out faithfulness."""
+    before, after = discovery.sample(choices), heldout.sample(choices)
+    table = pd.DataFrame(
+        {"alternative": [c.label for c in choices], "switch": [c.switch for c in choices]}
+        | {"size": [len(c.circuit) for c in choices]}
+        | faithfulness(before).columns("faithfulness_discovery")
+        | faithfulness(after).columns("faithfulness_heldout")
+        | contrast(lambda f: f - f[0], after).columns("change")
+    )
+    # The baseline's own row says what changes between discovery and held-out prompts.
+    fresh = contrast(lambda old, new: new[0] - old[0], before, after) if seen else UNDEFINED
+    for name, value in (
+        {"alternative": "fresh prompts", "switch": "prompt"} | fresh.columns("change")
+    ).items():
+        table.loc[0, name] = value
+    undefined = table[["change", "faithfulness_discovery"]].isna().any(axis=1)
+    table["reason"] = np.where(undefined, NO_SIGNAL, "")
+    if not seen:
+        table.loc[0, "reason"] = _MISSING["prompt"]
+    return table
+
+
+def _gap(
+    base: Choice, picked: dict[str, Choice], discovery: _Side | None, heldout: _Side
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """Shapley values over the cells. A switch that cannot be made is undefined, never 0."""
+    circuit, scoring = picked.get("hyperparam", base), picked.get("method", base)
+    choices = [replace(s, circuit=c.circuit) for c, s in product((base, circuit), (base, scoring))]
+    sides = ({"discovery": discovery} if discovery else {}) | {"heldout": heldout}
+    samples = {name: side.sample(choices) for name, side in sides.items()}
+
+    def parts(*by_side: np.ndarray) -> np.ndarray:
+        cells = np.reshape([by_side[0], by_side[-1]], (2, 2, 2))
+        return np.array([cells[0, 0, 0] - cells[1, 1, 1], *shapley(cells)])
+
+    missing = [s for s in SWITCHES if s not in picked and not (s == "prompt" and discovery)]
+    found: Estimate = contrast(parts, *samples.values())
+    reasons = [_MISSING[switch] for switch in missing] + [NO_SIGNAL] * bool(
+        np.isnan(found.value[0])
+    )
+    found = found.where([not missing, *(switch not in missing for switch in SWITCHES)])
+    gap: dict[str, Any] = {}
+    for index, name in enumerate(["gap", *(f"gap_{switch}" for switch in SWITCHES)]):
+        gap |= found[index].columns(name)
+    gap |= {
+        "other_threshold": circuit.label,
+        "other_scoring": scoring.label,
+        "reason": "; ".join(reasons),
+    }
+    labels = list(product((base.label, circuit.label), (base.label, scoring.label)))
+    frames = [
+        pd.DataFrame(labels, columns=["threshold", "scoring"]).assign(
+            prompts=name, **faithfulness(sample).columns("faithfulness")
+        )
+        for name, sample in samples.items()
+    ]
+    cells = pd.concat(frames).drop_duplicates(
+        ["prompts", "threshold", "scoring"], ignore_index=True
+    )
+    return gap, cells.assign(reason=np.where(cells["faithfulness"].isna(), NO_SIGNAL, ""))
+
+
+def _scorings(choices: list[Choice], sample: Sample) -> pd.DataFrame:
+    table = pd.DataFrame(
+        {"ablation": [c.ablation for c in choices], "metric": [c.metric for c in choices]}
+        | faithfulness(sample).columns("faithfulness")
+        | recovered(sample).columns("recovered")
+    )
+    undefined = [table["faithfulness"].isna(), table["recovered"].isna()]
+    return table.assign(reason=np.select(undefined, [NO_SIGNAL, "m(full) may be 0"], ""))

@@ -1,0 +1,67 @@
+"""Do other methods, metrics and rankings find the same circuit, at the same size?"""
+
+import numpy as np
+import pandas as pd
+
+from ..patching.circuits import Circuit
+from ..patching.metrics import METRICS
+from ..seeds import stream
+from ..stats import intervals
+from ..stats.faithfulness import NO_SIGNAL, faithfulness
+from ..stats.selection import jaccard, top
+from .study import Study
+from .sweep import listed
+
+_RANKINGS = {"absolute": np.abs, "signed": np.positive}
+
+
+def measure(study: Study) -> dict[str, pd.DataFrame]:
+    """The reference is `exact` (for edges, the user's method) under the user's metric."""
+    bench, task, size = study.bench, study.bench.task, len(study.circuit)
+    weights = intervals.bootstrap_weights(task.families[: task.n], stream(task.seed, "methods"))
+    weights = np.vstack([np.full(task.n, 1 / task.n, np.float32), weights])  # the real one first
+    chosen = {
+        (method, metric, ranking): top(rank(weights @ effects), size)
+        for (method, metric), effects in _effects(study).items()
+        for ranking, rank in _RANKINGS.items()
+    }
+    if study.options.method == "mask":
+        learned = top(study.scores, size)
+        chosen["mask", study.options.metric, "absolute"] = np.tile(learned, (len(weights), 1))
+    truth = study.score_method if bench.nodes == "edges" else "exact"
+    reference = chosen[truth, study.options.metric, "absolute"]
+    audited = study.circuit.mask(len(bench.names))
+    rows = []
+    for (method, metric, ranking), sets in chosen.items():
+        row = {
+            "method": method,
+            "metric": metric,
+            "ranking": ranking,
+            "size": size,
+            "reference": truth,
+        }
+        for name, other in ("jaccard_reference", reference), ("jaccard_circuit", audited):
+            agreement = jaccard(sets, other)
+            row |= {name: agreement[0]} | intervals.percentiles(name, agreement[1:])
+        # A miss is judged against the reference under the same metric and ranking.
+        like = (
+            chosen[truth, metric, ranking][0]
+            if (truth, metric, ranking) in chosen
+            else reference[0]
+        )
+        rows.append(row | {"missed": listed(bench.names, like & ~sets[0])})
+    circuits = [Circuit.where(sets[0]) for sets in chosen.values()]
+    found = faithfulness(study.scored("methods", task.heldout, circuits))
+    reason = np.where(np.isnan(found.value), NO_SIGNAL, "")
+    return {"29_methods": pd.DataFrame(rows).assign(**found.columns("faithfulness"), reason=reason)}
+
+
+def _effects(study: Study) -> dict[tuple[str, str], np.ndarray]:
+    bench = study.bench
+    methods = ["ap"] + ["ig"] * bool(bench.corruption) + ["exact"] * (bench.nodes != "edges")
+    found = {}
+    for method in methods:
+        metrics = [metric for metric in METRICS if (method, metric) != ("ap", "kl")]
+        effects = bench.effects(bench.task.discovery, method, [study.setting], metrics)
+        found |= {(method, metric): effects[:, 0, i] for i, metric in enumerate(metrics)}
+    return found

@@ -1,0 +1,107 @@
+"""The tables that every run has: can the model do the task, and what is the circuit?"""
+
+import logging
+
+import numpy as np
+import pandas as pd
+
+from ..errors import AuditError
+from ..patching import scoring
+from ..patching.circuit_files import spelled
+from ..stats import intervals
+from ..stats.faithfulness import NO_SIGNAL, faithfulness, recovered
+from ..stats.intervals import UNDEFINED
+from ..stats.selection import jaccard
+from .bench import Bench
+from .study import Study, one_row
+
+log = logging.getLogger(__name__)
+
+_MOST_STRUCTURES_SHOWN = 8
+_PLAUSIBLE_RANK = 20
+
+
+def check_token_ids(bench: Bench) -> None:
+    """Ids from another tokenizer can be in range, but they decode to unrelated words."""
+    prompts = bench.task.prompts[:40]
+    if not isinstance(prompts[0].row.correct[0], int):
+        return
+    in_prompt = np.mean([bool(set(p.correct) & set(p.clean)) for p in prompts])
+    if in_prompt < 0.5:
+        ranks = bench.by_prompt("token ids", scoring.answer_ranks, range(len(prompts)))["ranks"]
+        if np.median(ranks) >= _PLAUSIBLE_RANK:
+            raise AuditError(
+                f"the answers of {bench.task.name} are token ids that are neither in their prompts "
+                "nor likely to the model: they are from another tokenizer; give them as text"
+            )
+
+
+def task_table(study: Study) -> pd.DataFrame:
+    """Prints the model's accuracy and metric, and stops where it cannot do the task."""
+    task, metric = study.bench.task, study.options.metric
+    values = study.unablated(range(len(task.prompts)))["values"]
+    structures = np.array([prompt.row.structure for prompt in task.prompts])
+    parts = [("all", np.arange(len(values)))]
+    if len(set(structures)) > 1:
+        parts += [
+            (s or "unnamed", np.flatnonzero(structures == s)) for s in sorted(set(structures))
+        ]
+    rows = []
+    for name, prompts in parts:
+        right = int((values[prompts, 0] > 0).sum())
+        lo, hi = intervals.proportion(right, len(prompts))
+        means = intervals.mean(study.bench.sample(values[prompts], prompts.tolist()))
+        row = {"structure": name, "n_prompts": len(prompts), "accuracy": right / len(prompts)}
+        row |= {"accuracy_lo": lo, "accuracy_hi": hi, **means[0].columns("logit_diff")}
+        rows.append(row | {"metric": metric, **means[1].columns("value")})
+        if not rows[1:] or len(parts) <= _MOST_STRUCTURES_SHOWN + 1:
+            shown = f"{metric} {means[1].value:.3g} ± {means[1].se:.2g}"
+            label = f"  {name}" if rows[1:] else task.name
+            log.info(
+                f"%s: accuracy {row['accuracy']:.1%}, {shown}, on {len(prompts)} prompts", label
+            )
+    overall = rows[0]
+    if not overall["logit_diff_lo"] > 0 and not study.options.skip_task_check:  # type: ignore[operator]
+        raise AuditError(
+            f"the model cannot do {task.name}: it does not clearly prefer the correct answer (logit "
+            f"difference {overall['logit_diff']:.2f} ± {overall['logit_diff_se']:.2f}); check the "
+            "answers, or pass --skip-task-check"
+        )
+    return pd.DataFrame(rows)
+
+
+def circuit_table(study: Study) -> pd.DataFrame:
+    bench, circuit, supplied = study.bench, study.circuit, study.supplied
+    task, size = bench.task, len(bench.names)
+    row = {
+        "source": supplied.label if supplied else "discovered",
+        "supplied": bool(supplied),
+        "nodes": bench.nodes,
+        "size": len(circuit),
+        "n_components": size,
+        "components": " ".join(spelled(circuit, bench.names)),
+        "method": study.options.method,
+        "threshold": study.threshold,
+        "metric": study.options.metric,
+        "ablation": study.setting.ablation,
+        "corruption": study.setting.corruption,
+        "n_discovery": task.n,
+        "n_heldout": len(task.heldout),
+        # A supplied circuit may have been fitted to the very prompts that we call held out.
+        "heldout_unseen": not supplied or task.generated or bool(study.origin),
+    }
+    log.info("%s: the circuit has %d of %d %s", task.name, len(circuit), size, bench.nodes)
+    if supplied and not study.lacking:
+        ours, theirs = study.discovered.mask(size), circuit.mask(size)
+        row |= {"discovered_size": ours.sum(), "overlap": (ours & theirs).sum()}
+        row |= {"overlap_jaccard": jaccard(ours, theirs)}
+    found = kept = UNDEFINED
+    reason = study.lacking or "no prompts are left to hold out"
+    if len(task.heldout) > 1 and not study.lacking:
+        sample = study.scored("faithfulness", task.heldout, [circuit])
+        found, kept = faithfulness(sample)[0], recovered(sample)[0]
+        reason = (
+            NO_SIGNAL if np.isnan(found.value) else "m(full) may be 0" * bool(np.isnan(kept.value))
+        )
+    row |= found.columns("faithfulness") | kept.columns("recovered")
+    return one_row(row | {"reason": reason})

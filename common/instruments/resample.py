@@ -1,0 +1,146 @@
+"""Would other prompts give the same circuit, and does it hold when the rest is resampled?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..options import ResampleOptions
+from ..prompts.loading import POOL
+from ..seeds import stream
+from ..stats import agreement, intervals
+from ..stats.agreement import Circuits, Subsets
+from ..stats.intervals import Estimate
+from ..stats.selection import Effects
+from . import transfer
+from .study import Findings, Search, Study, one_row
+from .sweep import listed
+
+CORE = 0.9
+GOALS = 0.8, 0.9
+_BASELINES = "jaccard", "jaccard_chance", "jaccard_null", "nogueira"
+
+
+def measure(study: Study, options: ResampleOptions) -> Findings:
+    task, names = study.bench.task, study.bench.names
+    pool = list(range(len(task.prompts)))
+    edges = 4 if study.bench.nodes == "edges" else 1
+    study.announce(
+        len(pool) * 40 * edges + study.discovery_passes(len(pool), options.n_subsets + 20)
+    )
+    count = -(-options.n_subsets // POOL)
+    subsets = agreement.partitions(task.families, POOL, count, stream(task.seed, "partitions"))
+    signs = stream(task.seed, "null").choice([-1, 1], (count, max(task.families) + 1))[
+        :, task.families
+    ]
+    effects = study.effects(pool)
+    rediscover = _with_masks if options.method == "mask" else _with_effects
+    circuits, found = rediscover(study, effects, subsets, signs)
+
+    frequency = found[len(_BASELINES) + 1 :]
+    core = frequency.value >= CORE
+    row: dict[str, Any] = {"describes": "our rediscovery" if study.supplied else "the circuit"}
+    row |= {"n_subsets": count * POOL, "subset_size": task.n}
+    for index, name in enumerate(_BASELINES):
+        row |= found[index].columns(name, (-np.inf if name == "nogueira" else 0, 1))
+    row |= found[len(_BASELINES)].columns("mean_size", (0, len(names)))
+    row |= {"core_size": core.sum(), "core": listed(names, core)}
+    members = {"component": names, "in_circuit": study.circuit.mask(len(names)), "in_core": core}
+    members |= frequency.columns("frequency", (0, 1))
+    members |= intervals.mean(study.bench.sample(effects.values, pool)).columns("effect")
+    tables = {"35_components": pd.DataFrame(members)}
+    reasons = ["every subset's circuit is empty or whole"] * bool(np.isnan(row["nogueira"]))
+    if options.method == "mask":
+        row |= _across_seeds(study).columns("jaccard_seeds", (0, 1))
+    else:
+        tables["35_agreement_curve"] = curve = _curve(study, effects, found[0])
+        row |= _prompts_needed(curve)
+    row |= transfer.complement(study, subsets, circuits) | transfer.ablations(study)
+    reasons += transfer.reasons(row, bool(study.bench.corruption))
+    tables["35_templates"] = transfer.templates(study)
+    summary = {"35_resample_complement": one_row(row | {"reason": "; ".join(reasons)})}
+    return Findings(
+        summary | tables, {"effects": effects.values, "subsets": subsets, "circuits": circuits}
+    )
+
+
+def _statistics(
+    circuits: Circuits, effects: Effects, subsets: Subsets, signs: np.ndarray
+) -> np.ndarray:
+    """The _BASELINES, the mean size, then each component's frequency."""
+    baselines = [
+        agreement.jaccard(circuits),
+        agreement.chance(circuits),
+        agreement.null(effects, subsets, signs, circuits),
+        agreement.nogueira(circuits),
+    ]
+    return np.concatenate([baselines, [circuits.sum(-1).mean()], circuits.mean((0, 1))])
+
+
+def _with_effects(
+    study: Study, effects: Effects, subsets: Subsets, signs: np.ndarray
+) -> tuple[Circuits, Estimate]:
+    def statistics(some: Subsets) -> np.ndarray:
+        return _statistics(effects.select(some, study.threshold), effects, some, signs)
+
+    found = agreement.over_the_pool(statistics, subsets, study.bench.task.families)
+    return effects.select(subsets, study.threshold), found
+
+
+def _with_masks(
+    study: Study, effects: Effects, subsets: Subsets, signs: np.ndarray
+) -> tuple[Circuits, Estimate]:
+    """Each subset has its own seed, so agreement counts the seed as a source of disagreement."""
+    flat = subsets.reshape(-1, subsets.shape[-1])
+    searches = [
+        Search(np.flatnonzero(s).tolist(), study.threshold, i + 1) for i, s in enumerate(flat)
+    ]
+    circuits = _learned(study, searches, list(range(flat.shape[1]))).reshape(len(subsets), POOL, -1)
+    return circuits, agreement.over_the_parts(
+        lambda parts: _statistics(circuits[:, parts], effects, subsets[:, parts], signs), POOL
+    )
+
+
+def _learned(study: Study, searches: list[Search], pool: list[int]) -> np.ndarray:
+    return np.array([c.mask(len(study.bench.names)) for c in study.discover(searches, pool)])
+
+
+def _across_seeds(study: Study) -> Estimate:
+    prompts = study.bench.task.discovery
+    circuits = _learned(study, [Search(prompts, study.threshold, -i) for i in range(POOL)], prompts)
+    return agreement.over_the_parts(
+        lambda seeds: np.array(agreement.jaccard(circuits[None, seeds])), POOL
+    )
+
+
+def _curve(study: Study, effects: Effects, at_n: Estimate) -> pd.DataFrame:
+    """Agreement between disjoint subsets, from an eighth of n up to half the pool."""
+    task, rows = study.bench.task, []
+    for parts in 8 * POOL, 4 * POOL, 2 * POOL, POOL, 2:
+        if parts > POOL and len(set(task.families)) < 2 * parts:
+            continue
+        subsets = agreement.partitions(
+            task.families, parts, 100 // parts, stream(task.seed, "curve", parts)
+        )
+        found = (
+            at_n
+            if parts == POOL
+            else agreement.over_the_pool(
+                lambda some: np.array(agreement.jaccard(effects.select(some, study.threshold))),
+                subsets,
+                task.families,
+            )
+        )
+        rows.append({"n_prompts": len(task.prompts) // parts} | found.columns("jaccard", (0, 1)))
+    return pd.DataFrame(rows)
+
+
+def _prompts_needed(curve: pd.DataFrame) -> dict[str, float]:
+    counts = curve["n_prompts"].to_numpy()
+    return {
+        f"prompts_for_{round(100 * goal)}{end}": agreement.prompts_needed(
+            counts, curve[column].to_numpy(), goal
+        )
+        for goal in GOALS
+        for end, column in (("", "jaccard"), ("_lo", "jaccard_hi"), ("_hi", "jaccard_lo"))
+    }

@@ -1,0 +1,211 @@
+"""The options that every instrument takes. A field is the flag, its default, help and record.
+
+This module imports nothing heavy, so that `--help` answers at once.
+"""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import Field, dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, get_args
+
+from .components import Nodes
+from .errors import AuditError
+from .patching.ablations import ABLATIONS
+from .patching.metrics import METRICS
+
+THRESHOLDS = {"heads": 0.02, "heads+mlps": 0.02, "edges": 0.002}
+
+
+def option(
+    default: Any,
+    help: str,
+    kind: type = str,
+    choices: Sequence[str] = (),
+    many: bool = False,
+    least: float | None = None,
+    numeric: bool = True,
+) -> Any:
+    """Numbers must be at least `least`, or else positive. `numeric`: it can change a result."""
+    kind = bool if isinstance(default, bool) else kind
+    details = {"kind": kind, "choices": tuple(choices), "many": many, "least": least}
+    return field(default=default, metadata={"help": help, "numeric": numeric} | details)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    tasks: Sequence[str] = option(
+        ("ioi", "sva"), "built-in tasks, prompt files or template files", many=True, numeric=False
+    )
+    model: Any = option("gpt2", "a Hugging Face name or a local folder", object, numeric=False)
+    revision: str | None = option(None, "a branch, tag or commit, such as a training checkpoint")
+    n_prompts: int | None = option(
+        None, "prompts that discover the circuit (default: 40, or a fifth of a file)", int, least=4
+    )
+    seed: int = option(0, "seeds every random choice", int, least=0)
+    no_bos: bool = option(False, "prepend no BOS token")
+    skip_task_check: bool = option(False, "go on though the model fails the task", numeric=False)
+
+    circuit: Sequence[str] | None = option(
+        None, "a circuit to audit: names, a file, or ioi_wang2022", many=True, numeric=False
+    )
+    circuit_size: int | None = option(None, "keep this many of a circuit file's scores", int)
+    circuit_threshold: float | None = option(None, "keep a file's |scores| from this up", float)
+    discovery_prompts: str | None = option(
+        None, "the prompt file that --circuit was found on", numeric=False
+    )
+    nodes: Nodes | None = option(
+        None, "what a component is (default: heads, or as in --circuit)", choices=get_args(Nodes)
+    )
+    method: str = option("ig", "how a circuit is found", choices=("ig", "ap", "exact", "mask"))
+    threshold: float | None = option(
+        None, "least relative effect, or a mask's penalty (default: 0.02; edges 0.002)", float
+    )
+    metric: str = option("logit_diff", "what is measured", choices=list(METRICS))
+    ablation: str = option("corrupt", "what replaces a component", choices=list(ABLATIONS))
+    corruption: str | None = option(None, "which corruption (default: the task's first)")
+
+    device: Sequence[str] | None = option(
+        None, "one or more, a worker each (default: CUDA if present)", many=True, numeric=False
+    )
+    dtype: str = option("float32", "of the weights", choices=("float32", "bfloat16", "float16"))
+    float32: bool = option(False, "no mixed precision")
+    slurm: str | None = option(None, "run the work in this Slurm partition", numeric=False)
+    slurm_jobs: int = option(4, "jobs in the array", int, numeric=False)
+    slurm_minutes: int = option(240, "time limit, after which a job requeues", int, numeric=False)
+    slurm_cpus: int = option(4, "cores for each job", int, numeric=False)
+    slurm_gb: int = option(16, "memory for each job", int, numeric=False)
+    out: str = option("results", "the folder for results", numeric=False)
+    no_report: bool = option(False, "do not rebuild report.html", numeric=False)
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value = getattr(self, spec.name)
+            if value is None and spec.default is None:
+                continue
+            if spec.metadata["many"]:
+                several = hasattr(value, "__iter__") and not isinstance(value, str)
+                value = tuple(_checked(spec, item) for item in (value if several else [value]))
+                if not value:
+                    raise AuditError(f"{flag(spec.name)} needs at least one value")
+            else:
+                value = _checked(spec, value)
+            object.__setattr__(self, spec.name, value)
+        self.check()
+
+    def check(self) -> None:
+        """Refuse combinations that have no meaning."""
+        if self.method == "ap" and self.metric == "kl":
+            raise AuditError("--method ap is identically zero with --metric kl; use ig or exact")
+        for name in "circuit_size", "circuit_threshold", "discovery_prompts":
+            if getattr(self, name) and not self.circuit:
+                raise AuditError(f"{flag(name)} describes a --circuit, and none is given")
+        if self.circuit_size and self.circuit_threshold:
+            raise AuditError("give --circuit-size or --circuit-threshold, not both")
+        if self.discovery_prompts and len(self.tasks) > 1:
+            raise AuditError("--discovery-prompts belong to one task; name it with --tasks")
+        if self.spread and not isinstance(self.model, str):
+            raise AuditError("workers load the model themselves; give its name or folder")
+        if self.slurm and self.device not in (None, ("cpu",), ("cuda",)):
+            raise AuditError("with --slurm, --device is cpu or cuda: Slurm picks the card")
+
+    @property
+    def spread(self) -> bool:
+        return bool(self.slurm) or len(self.device or ()) > 1
+
+
+def _checked(spec: Field[Any], value: Any) -> Any:
+    kind, choices, least = (spec.metadata[key] for key in ("kind", "choices", "least"))
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if choices:
+        if str(value).lower() not in choices:
+            raise AuditError(
+                f"{flag(spec.name)} {value} is unknown; choose from {', '.join(choices)}"
+            )
+        return str(value).lower()
+    if kind in (int, float):
+        is_number = isinstance(value, Integral if kind is int else Real) and math.isfinite(value)
+        if not is_number or (value <= 0 if least is None else value < least):
+            what = "a whole number" if kind is int else "a number"
+            bound = "above 0" if least is None else f"of at least {least}"
+            raise AuditError(f"{flag(spec.name)} must be {what} {bound}, not {value!r}")
+        return kind(value)
+    if kind is not object and not isinstance(value, kind):
+        raise AuditError(f"{spec.name} must be of type {kind.__name__}, not {value!r}")
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class LLCOptions(Options):
+    SETS = "circuit", "controls", "all", "joint"
+
+    components: Sequence[str] = option(
+        ("circuit", "controls"),
+        "names (L9H9, L0MLP, L3), circuit, controls, all, or joint for the circuit at once",
+        many=True,
+    )
+    rel_error: float = option(
+        0.1, "sample until the standard error is this share of the LLC", float
+    )
+    max_steps: int = option(1000, "the budget of SGLD steps for a component", int, least=20)
+    n_beta: Sequence[float | str] = option(
+        (30.0,),
+        "inverse temperature, or auto for n / ln n; several give a curve",
+        object,
+        many=True,
+    )
+    localization: Sequence[float] = option(
+        (200.0,), "gamma; several give a curve", float, many=True
+    )
+    loss: str = option(
+        "kl", "kl from the trained model, or the answer's nll", choices=("kl", "nll")
+    )
+    sampler: str = option(
+        "corrected", "the other two need --step-size", choices=("corrected", "sgld", "rmsprop")
+    )
+    step_size: float | None = option(None, "(default: from each component's curvature)", float)
+    robustness: bool = option(False, "repeat with half the step, other prompts and another start")
+    n_probes: int = option(64, "backward passes for the spectrum", int, least=16)
+    llc_cut: float | None = option(None, "where a high LLC begins (default: the median)", float)
+
+    def check(self) -> None:
+        super().check()
+        if self.sampler != "corrected" and not self.step_size:
+            raise AuditError(f"--sampler {self.sampler} needs a --step-size, such as 1e-3")
+        object.__setattr__(self, "n_beta", tuple(map(_temperature, self.n_beta)))
+        words = " ".join(self.components).lower().replace(",", " ").split()
+        object.__setattr__(self, "components", tuple(words) or ("",))
+
+    @property
+    def named(self) -> list[str]:
+        return [word for word in self.components if word not in self.SETS]
+
+
+def _temperature(value: float | str) -> float | str:
+    try:
+        if value == "auto" or 0 < float(value) < math.inf:
+            return value if value == "auto" else float(value)
+    except (TypeError, ValueError):
+        pass
+    raise AuditError(f"--n-beta must be auto or a number above 0, not {value!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SensitivityOptions(Options):
+    cv_method: str = option("ap", "the effects whose CV is taken", choices=("ap", "ig", "exact"))
+    cv_cut: float = option(0.5, "where a high CV begins", float)
+
+    def check(self) -> None:
+        super().check()
+        if self.cv_method == "ap" and self.metric == "kl":
+            raise AuditError("ap is identically zero with --metric kl; add --cv-method ig or exact")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResampleOptions(Options):
+    n_subsets: int = option(100, "rediscoveries, rounded up to a multiple of 5", int, least=10)

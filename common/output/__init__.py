@@ -1,0 +1,1 @@
+"""The run store, and what people read: tables, verdicts and the report."""

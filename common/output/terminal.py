@@ -1,0 +1,91 @@
+"""What a script prints when it ends."""
+
+import numpy as np
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from . import findings
+from .dossier import dossier_of
+from .store import Store, StoredRun
+from .verdicts import Tables, headline, shown
+
+_ROWS = 12
+_STYLES = {"yes": "green", "no": "red", "undecided": "yellow"}
+
+
+def conclude(store: Store, runs: list[StoredRun], report: bool) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    latest = store.latest()
+    for run in runs:
+        dossier = dossier_of(latest, run)
+        console.print("\n" + " on ".join(reversed(run.subject)), style="bold")
+        console.print(
+            _render(
+                {"llc": _llc, "sensitivity": _sweep, "resample": _agreement}[run.instrument](
+                    run.tables
+                )
+            )
+        )
+        sentences = findings.overlap(run.tables) + findings.BY_INSTRUMENT[run.instrument](
+            run.tables
+        )
+        console.print(" ".join(sentences + findings.reading(dossier.tables)))
+        if dossier.verdicts:
+            answer, sentence = headline(dossier.verdicts)
+            console.print("\n" + sentence, style=f"bold {_STYLES[answer]}")
+            grid = Table.grid(padding=(0, 1))
+            for verdict in dossier.verdicts:
+                grid.add_row(
+                    Text(verdict.answer, _STYLES[verdict.answer]),
+                    Text(f"{verdict.question.capitalize()}? {verdict.sentence}"),
+                )
+            console.print(grid)
+    whole = ", ".join(str(run.folder) for run in runs)
+    page = f", the report is {store.root / 'report.html'}" * report
+    console.print(
+        f"\nThe tables are in {store.root}{page}, and this run is kept in {whole}.", soft_wrap=True
+    )
+
+
+def _render(frame: pd.DataFrame) -> Table:
+    more = f"and {len(frame) - _ROWS} more" if len(frame) > _ROWS + 1 else None
+    table = Table(*frame.columns, box=box.SIMPLE_HEAD, caption=more, caption_justify="left")
+    for row in (frame[:_ROWS] if more else frame).itertuples(index=False):
+        table.add_row(*(Text(_cell(value)) for value in row))
+    return table
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return "" if np.isnan(value) else f"{value:.3g}"
+    return str(value)
+
+
+def _llc(tables: Tables) -> pd.DataFrame:
+    """Flagged components first, then the most complex."""
+    table = tables["10_llc"].assign(fine=lambda t: t["status"] == "ok")
+    table = table.sort_values(["fine", "llc"], ascending=[True, False])
+    return table[["component", "kind", "llc", "llc_se", "r_hat", "ess", "bits", "status"]]
+
+
+def _sweep(tables: Tables) -> pd.DataFrame:
+    table = tables["29_thresholds"][::2]
+    intervals = {
+        f"faithfulness, {split}": [
+            shown(row, f"faithfulness_{split}") for _, row in table.iterrows()
+        ]
+        for split in ("discovery", "heldout")
+    }
+    return table[["threshold", "size", "elasticity"]].assign(**intervals)
+
+
+def _agreement(tables: Tables) -> pd.DataFrame:
+    row = tables["35_resample_complement"].iloc[0]
+    names = ["jaccard", "jaccard_null", "jaccard_chance", "nogueira", "gap_complement"]
+    names += ["faithfulness_resample", "faithfulness_mean", "faithfulness_random"]
+    return pd.DataFrame(
+        {"quantity": names, "estimate (95% interval)": [shown(row, n) for n in names]}
+    )

@@ -1,0 +1,192 @@
+"""Circuits as users give them, and as we save them."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import components
+from ..components import Nodes, Shape
+from ..errors import AuditError
+from ..inputs import built_in, read_text, read_toml
+from .circuits import Circuit
+
+
+@dataclass(frozen=True)
+class Supplied:
+    label: str
+    members: list[str]
+    scores: dict[str, float] = field(default_factory=dict)
+    positions: dict[str, list[str]] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    cfg: dict[str, Any] = field(default_factory=dict)
+    granularity: Nodes | None = None
+
+    @property
+    def nodes(self) -> Nodes:
+        if any("->" in name for name in self.members):
+            return "edges"
+        mlps = any(name.endswith("MLP") for name in self.members)
+        return "heads+mlps" if mlps else self.granularity or "heads"
+
+    def circuit(self, shape: Shape, model_type: str, nodes: Nodes) -> Circuit:
+        """Checked against the model."""
+        for key, actual in (_cfg(shape) | {"model_type": model_type}).items():
+            if self.cfg.get(key, actual) != actual:
+                raise AuditError(
+                    f"{self.label} is for a model with {key} {self.cfg[key]}, and this has {actual}"
+                )
+        if nodes != self.nodes and (nodes, self.nodes) != ("heads+mlps", "heads"):
+            raise AuditError(f"{self.label} is a circuit of {self.nodes}; drop --nodes {nodes}")
+        index = {name: i for i, name in enumerate(components.names(shape, nodes))}
+        for name in self.members:
+            if name not in index:
+                if "->" not in name:
+                    components.parse(name, shape)
+                raise AuditError(f"{self.label} has {name}, which this model does not")
+        positions = [(index[name], at) for name, places in self.positions.items() for at in places]
+        return replace(Circuit.of(map(index.__getitem__, self.members)), positions=tuple(positions))
+
+    def rethresholded(self, factor: float) -> list[str]:
+        """The members if the lowest score that got in were `factor` times as high."""
+        lowest = min(abs(self.scores[name]) for name in self.members)
+        passing = {name for name, score in self.scores.items() if abs(score) >= factor * lowest}
+        return sorted(passing | set(self.members) if factor < 1 else passing & set(self.members))
+
+    @property
+    def has_scores(self) -> bool:
+        return all(name in self.scores for name in self.members)
+
+
+def read(given: Sequence[str], size: int | None = None, threshold: float | None = None) -> Supplied:
+    published = built_in("roles")
+    path = published.get(given[0].lower(), Path(given[0][:4000]).expanduser())
+    try:
+        if len(given) > 1 or len(path.name) > 255 or not path.is_file():
+            if len(given) == 1 and re.search(r"[/\\_]|\.[a-z]{3,}$", given[0].lower().lstrip("l")):
+                raise AuditError(
+                    f"there is no circuit file {given[0]!r}; give a file, names such as L9H9 L9H6, "
+                    f"or one of {', '.join(published)}"
+                )
+            found = _from_names("the typed circuit", given)
+        elif path.suffix.lower() == ".toml":
+            found = _from_roles(path.stem, read_toml(path))
+        elif (text := read_text(path)).lstrip()[0] == "{":
+            found = _from_json(path.name, json.loads(text))
+        else:
+            lines = [line.partition("#")[0] for line in text.splitlines()]
+            header = re.compile(r"\W*(component|head|node|edge|name)s?\W*", re.IGNORECASE)
+            found = _from_names(path.name, [line for line in lines if not header.fullmatch(line)])
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise AuditError(f"{path} is in no circuit format that we know ({error!r})") from error
+    return _cut(found, size, threshold)
+
+
+def _cut(found: Supplied, size: int | None, threshold: float | None) -> Supplied:
+    if size or threshold:
+        if not found.scores:
+            raise AuditError(f"{found.label} has no scores to apply a size or threshold to")
+        if size and size > len(found.scores):
+            raise AuditError(f"{found.label} scores only {len(found.scores)} components")
+        ranked = sorted(found.scores, key=lambda name: -abs(found.scores[name]))[:size]
+        found = replace(
+            found, members=[n for n in ranked if abs(found.scores[n]) >= (threshold or 0)]
+        )
+    elif found.scores and len(found.members) in (0, len(found.scores)):
+        raise AuditError(
+            f"{found.label} has scores but marks no circuit; add --circuit-size or --circuit-threshold"
+        )
+    if not found.members:
+        raise AuditError(f"{found.label} has no components")
+    return found
+
+
+def _canonical(name: str) -> str:
+    if "->" in name:
+        return name.strip().lower()
+    component = components.parse(name)
+    if component.kind == "layer":
+        raise AuditError(f"{name} is a whole layer, and a circuit holds heads, MLPs or edges")
+    return str(component)
+
+
+def _from_names(label: str, texts: Sequence[str]) -> Supplied:
+    """`L9H9@end` keeps a head at one position. (9, 9) is how Python code lists a head."""
+    text = re.sub(r"[(\[]\s*(\d+)\s*,\s*(\d+)\s*[)\]]", r" \1.\2 ", " ".join(texts))
+    places: dict[str, list[str]] = {}
+    for word in re.findall(r"""[^\s,;\[\]"']+""", text):
+        name, _, position = word.partition("@")
+        places.setdefault(_canonical(name), []).append(position)
+    if len({"->" in name for name in places}) > 1:
+        raise AuditError(f"{label} mixes edges with heads or MLPs")
+    positions = {name: at for name, at in places.items() if all(at)}
+    if any("->" in name for name in positions):
+        raise AuditError(f"{label} gives a position to an edge; only heads and MLPs take one")
+    return Supplied(label, list(places), positions=positions)
+
+
+def _from_roles(label: str, spec: dict[str, Any]) -> Supplied:
+    heads = [(head, name, role) for name, role in spec["roles"].items() for head in role["heads"]]
+    found = _from_names(label, [f"{head}@{role.get('at', '')}" for head, _, role in heads])
+    roles = {_canonical(head): name for head, name, _ in heads}
+    return replace(found, roles=roles, cfg=spec.get("cfg", {}))
+
+
+def _from_json(label: str, graph: dict[str, Any]) -> Supplied:
+    if "components" in graph:
+        scores = {_canonical(name): float(x) for name, x in graph.get("scores", {}).items()}
+        found = _from_names(label, graph["components"])
+        return replace(
+            found, scores=scores, cfg=graph.get("cfg", {}), granularity=graph.get("nodes")
+        )
+    entries = {
+        _canonical(name): entry if isinstance(entry, dict) else {"in_graph": entry}
+        for name, entry in (graph.get("edges") or graph["nodes"]).items()
+        if name not in ("input", "logits")
+    }
+    scores = {n: float(e["score"]) for n, e in entries.items() if e.get("score") is not None}
+    members = [name for name, entry in entries.items() if entry.get("in_graph")]
+    scores = {name: score for name, score in scores.items() if np.isfinite(score)}
+    return Supplied(label, members, scores, cfg=graph.get("cfg", {}))
+
+
+def _cfg(shape: Shape) -> dict[str, Any]:
+    sizes = {"n_layers": shape.n_layers, "n_heads": shape.n_heads, "d_model": shape.d_model}
+    return sizes | {"parallel_attn_mlp": shape.parallel}
+
+
+def spelled(circuit: Circuit, names: list[str]) -> list[str]:
+    """The members as `--circuit` takes them."""
+    placed = {index for index, _ in circuit.positions}
+    everywhere = [(index, "") for index in circuit.indices if index not in placed]
+    return [names[i] + f"@{at}" * bool(at) for i, at in sorted([*everywhere, *circuit.positions])]
+
+
+def to_json(circuit: Circuit, scores: dict[str, float], shape: Shape, nodes: Nodes) -> str:
+    """Edges as an EAP-IG / MIB graph, and anything else in our own short form."""
+    names = components.names(shape, nodes)
+    members = spelled(circuit, names)
+    if nodes != "edges":
+        graph = {"nodes": nodes, "components": members, "scores": scores}
+        return json.dumps({"cfg": _cfg(shape)} | graph, indent=1)
+    kept = set(members)
+    touched = {end for edge in members for end in edge.partition("<")[0].split("->")}
+    vertices = {
+        name: {"in_graph": name in touched} for name in [*components.writers(shape), "logits"]
+    }
+    edges = {name: {"score": scores.get(name, 0.0), "in_graph": name in kept} for name in names}
+    return json.dumps({"cfg": _cfg(shape), "nodes": vertices, "edges": edges})
+
+
+def published_roles(shape: Shape, model_type: str, task: str) -> dict[str, str]:
+    """Roles from the published circuits of this task, `tasks/<task>_*.toml`, that fit the model."""
+    model = _cfg(shape) | {"model_type": model_type}
+    roles: dict[str, str] = {}
+    for name in built_in("roles"):
+        if name.startswith(f"{task}_") and (found := read([name])).cfg.items() <= model.items():
+            roles |= found.roles
+    return roles

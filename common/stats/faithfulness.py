@@ -1,0 +1,51 @@
+"""Faithfulness, and the generalization gap's split into three parts."""
+
+import math
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+from jaxtyping import Float
+
+from .intervals import Estimate, Sample, jackknife
+
+NO_SIGNAL = "ablating every component does not clearly change the metric"
+
+# The last axis of the values holds m(C), m(full) and m(empty).
+Triples = Float[np.ndarray, "... 3"]
+
+
+def ratio(m: Triples) -> np.ndarray:
+    """(m(C) - m(empty)) / (m(full) - m(empty)): a ratio of means, never clipped."""
+    return (m[..., 0] - m[..., 2]) / (m[..., 1] - m[..., 2])
+
+
+def is_defined(sample: Sample) -> np.ndarray:
+    return jackknife(lambda m: m[..., 1] - m[..., 2], sample).clear_of_zero()
+
+
+def faithfulness(sample: Sample) -> Estimate:
+    return jackknife(ratio, sample).where(is_defined(sample))
+
+
+def recovered(sample: Sample) -> Estimate:
+    """m(C) / m(full)."""
+    defined = jackknife(lambda m: m[..., 1], sample).clear_of_zero()
+    return jackknife(lambda m: m[..., 0] / m[..., 1], sample).where(defined)
+
+
+def contrast(combine: Callable[..., np.ndarray], *samples: Sample) -> Estimate:
+    """A function of several faithfulnesses, paired by prompt within each sample."""
+    found = jackknife(lambda *means: combine(*map(ratio, means)), *samples)
+    poisoned = combine(*(np.where(is_defined(sample), 0.0, np.nan) for sample in samples))
+    return found.where(np.isfinite(poisoned))
+
+
+def shapley(cells: np.ndarray) -> Float[np.ndarray, "switch"]:
+    """Each switch's share of cells[0, 0, ...] - cells[1, 1, ...], averaged over all orders."""
+    n = cells.ndim
+    shares = np.zeros(n)
+    for switch, others in product(range(n), product((0, 1), repeat=n - 1)):
+        off, on = (cells[(*others[:switch], state, *others[switch:])] for state in (0, 1))
+        shares[switch] += (off - on) / (n * math.comb(n - 1, sum(others)))
+    return shares

@@ -1,0 +1,56 @@
+"""Circuits from per-prompt effects, and how they change with the threshold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+PLATEAU_JACCARD = 0.8
+
+
+@dataclass(frozen=True)
+class Effects:
+    values: Float[np.ndarray, "prompt component"]
+    scale: Float[np.ndarray, "prompt"]  # m(full) for logit_diff, else m(full) - m(empty)
+
+    @np.errstate(all="ignore")
+    def relative(self, weights: Float[np.ndarray, "... prompt"]) -> np.ndarray:
+        """|mean effect| / |mean scale|, over each weighted set of prompts."""
+        weights = weights.astype(np.float32)
+        return np.abs(weights @ self.values) / np.abs(weights @ self.scale)[..., None]
+
+    def select(self, weights: Float[np.ndarray, "... prompt"], threshold: float) -> np.ndarray:
+        """C(tau) = {c : |effect| >= tau |scale|}."""
+        return self.relative(weights) >= threshold
+
+
+def top(scores: Float[np.ndarray, "... component"], sizes: np.ndarray | int) -> np.ndarray:
+    """The `sizes` highest of each row."""
+    rows = scores.reshape(-1, scores.shape[-1])
+    chosen = np.zeros(rows.shape, bool)
+    for row, score, size in zip(chosen, rows, np.broadcast_to(sizes, scores.shape[:-1]).flat):
+        row[np.argpartition(-score, size - 1)[:size]] = True
+    return chosen.reshape(scores.shape)
+
+
+@np.errstate(all="ignore")
+def jaccard(a: Bool[np.ndarray, "... component"], b: np.ndarray) -> np.ndarray:
+    """Undefined for two empty sets."""
+    return (a & b).sum(-1) / (a | b).sum(-1)
+
+
+def grid(threshold: float) -> Float[np.ndarray, "13"]:
+    """From threshold / 16 to 4 * threshold, in steps of sqrt 2."""
+    return threshold * 2 ** (np.arange(-8, 5) / 2)
+
+
+def elasticity(thresholds: np.ndarray, sizes: Float[np.ndarray, "... threshold"]) -> np.ndarray:
+    """d ln|C| / d ln tau by central differences, one-sided at the grid's ends."""
+    return np.gradient(np.log(np.where(sizes > 0, sizes, np.nan)), np.log(thresholds), axis=-1)
+
+
+def plateau(circuits: Bool[np.ndarray, "threshold component"]) -> range:
+    """The longest stretch of the grid in which any two circuits are nearly the same."""
+    close = jaccard(circuits[:, None], circuits) >= PLATEAU_JACCARD
+    stretches = (range(a, b + 1) for a in range(len(close)) for b in range(a + 1, len(close)))
+    return max((r for r in stretches if close[np.ix_(r, r)].all()), key=len, default=range(0))
