@@ -9,13 +9,13 @@ from dataclasses import fields
 from typing import Any, NoReturn
 
 from .errors import AuditError
-from .options import LLCOptions, Options, ResampleOptions, SensitivityOptions, flag
+from .options import INSTRUMENTS, Options, flag
 
-COMMANDS: dict[str, tuple[type[Options] | None, str]] = {
-    "llc": (LLCOptions, "how complex is each component?"),
-    "sensitivity": (SensitivityOptions, "would other reasonable choices give the same result?"),
-    "resample": (ResampleOptions, "would other prompts give the same circuit?"),
-    "report": (None, "rebuild report.html from the stored runs"),
+COMMANDS = {
+    "llc": "how complex is each component?",
+    "sensitivity": "would other reasonable choices give the same result?",
+    "resample": "would other prompts give the same circuit?",
+    "report": "rebuild report.html from the stored runs",
 }
 
 
@@ -27,10 +27,10 @@ class _Parser(argparse.ArgumentParser):
 def main() -> None:
     command = sys.argv[1] if sys.argv[1:] else "--help"
     if command in ("-h", "--help"):
-        lines = [f"  {name:12} {question}" for name, (_, question) in COMMANDS.items()]
+        lines = [f"  {name:12} {question}" for name, question in COMMANDS.items()]
         print("usage: circuit-audit COMMAND [--help] [options]", "", *lines, sep="\n")
     elif command in COMMANDS:
-        script(command, COMMANDS[command][1], sys.argv[2:], f"circuit-audit {command}")
+        script(command, COMMANDS[command], sys.argv[2:], f"circuit-audit {command}")
     else:
         _fail(f"there is no command {command!r}; choose from {', '.join(COMMANDS)}")
 
@@ -41,7 +41,7 @@ def script(
     argv: Sequence[str] | None = None,
     prog: str | None = None,
 ) -> None:
-    kind = COMMANDS[command][0]
+    kind = INSTRUMENTS.get(command)
     try:
         keywords = _parse(kind, description, argv, prog)
         options = kind(**keywords) if kind else None

@@ -209,3 +209,10 @@ class SensitivityOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class ResampleOptions(Options):
     n_subsets: int = option(100, "rediscoveries, rounded up to a multiple of 5", int, least=10)
+
+
+INSTRUMENTS: dict[str, type[Options]] = {
+    "llc": LLCOptions,
+    "sensitivity": SensitivityOptions,
+    "resample": ResampleOptions,
+}

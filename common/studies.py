@@ -15,11 +15,11 @@ from .instruments.overview import check_token_ids
 from .instruments.study import Study
 from .options import Options
 from .patching.scoring import level_of
-from .request import Inputs
 from .prompts import loading
 from .prompts.loading import Origin
 from .prompts.task import Task
 from .prompts.tokens import Encoder
+from .request import Inputs
 from .work import launch
 from .work.pool import Pool
 from .work.runner import Runner

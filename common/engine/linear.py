@@ -34,7 +34,8 @@ class Linear:
     def __init__(
         self, weight: Float[Tensor, "out in"], bias: Float[Tensor, "out"] | None, fast: torch.dtype
     ) -> None:
-        self.weight = weight.detach()
+        # On any other strides, oneDNN falls back to a loop that is 500 times slower.
+        self.weight = (weight if weight.T.is_contiguous() else weight.contiguous()).detach()
         self.bias = None if bias is None else bias.detach().float()
         self.fast = fast
         self._prepared: dict[tuple[torch.dtype, bool], Tensor] = {}
@@ -55,8 +56,8 @@ class Linear:
         if (dtype, transposed) in self._prepared:
             return self._prepared[dtype, transposed]
         weight = (self.weight.T if transposed else self.weight).to(dtype)
-        if dtype.itemsize > self.weight.dtype.itemsize:
-            return weight  # keeping a wide copy would undo what --dtype saves
+        if dtype != self.fast or dtype.itemsize > self.weight.dtype.itemsize:
+            return weight  # a copy of this would cost more memory than it saves time
         if _has_onednn(weight.device):
             weight = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
         self._prepared[dtype, transposed] = weight

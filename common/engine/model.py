@@ -66,7 +66,8 @@ class Run:
     outputs: dict[Site, Rows] = field(default_factory=dict)  # of `input`, `heads` and `mlp`
     anchors: dict[Site, Anchor] = field(default_factory=dict)
     hidden: Float[Tensor, "1 prompt d"] = field(init=False)
-    logits: Float[Tensor, "1 prompt vocab"] | None = None
+    # Logits and what follows from them, kept once asked for.
+    vocabulary: dict[str, Float[Tensor, "1 prompt vocab"]] = field(default_factory=dict)
 
 
 class Engine:
@@ -183,9 +184,9 @@ class Engine:
         self, run: Run, hidden: Float[Tensor, "run prompt d"]
     ) -> Float[Tensor, "run prompt vocab"]:
         """Up to a shift common to the whole vocabulary."""
-        if run.logits is None:
-            run.logits = self.anatomy.unembed(run.hidden)
-        return self._cap(self.anatomy.unembed(hidden, (run.hidden, run.logits)))
+        if "logits" not in run.vocabulary:
+            run.vocabulary["logits"] = self.anatomy.unembed(run.hidden)
+        return self._cap(self.anatomy.unembed(hidden, (run.hidden, run.vocabulary["logits"])))
 
     def logits_of(
         self, hidden: Float[Tensor, "run prompt d"], tokens: Int[Tensor, "prompt token"]

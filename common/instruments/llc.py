@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -41,7 +41,7 @@ def measure(study: Study, options: LLCOptions) -> Findings:
     targets = _targets(study, options, members)
     plans = _plans(options, study.bench.task.n)
     study.announce(
-        study.bench.task.n * (20 * len(targets) * (len(plans) + 3 * options.robustness) + 70)
+        study.bench.task.n * (15 * len(targets) * (len(plans) + 3 * options.robustness) + 70)
     )
     sampler = _Sampler(study, options)
     prompts = study.bench.task.discovery
@@ -169,11 +169,12 @@ class _Sampler:
 
 
 def _row(raw: dict[str, np.ndarray], plan: Plan) -> dict[str, Any]:
-    draws = Draws(*(raw[field.name][()] for field in fields(Draws)))
+    draws = Draws.of(raw)
     found = chains.summarise(draws, plan.gamma, plan.sampler, plan.rel_error)
-    n = raw["by_prompt"].shape[1]
+    steps, n = raw["by_prompt"].shape
+    kept = (np.arange(steps) >= draws.first) & ~draws.undone.any(0)
     return asdict(found) | {
-        "llc_se_prompts": chains.prompt_error(raw["by_prompt"][draws.first :]),
+        "llc_se_prompts": chains.prompt_error(raw["by_prompt"][kept]),
         "n_params": int(raw["n_params"]),
         "bits": found.llc * math.log2(n),
         "bits_se": found.llc_se * math.log2(n),

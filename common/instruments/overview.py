@@ -1,6 +1,7 @@
 """The tables that every run has: can the model do the task, and what is the circuit?"""
 
 import logging
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,17 +58,19 @@ def task_table(study: Study) -> pd.DataFrame:
         if not rows[1:] or len(parts) <= _MOST_STRUCTURES_SHOWN + 1:
             shown = f"{metric} {means[1].value:.3g} ± {means[1].se:.2g}"
             label = f"  {name}" if rows[1:] else task.name
-            log.info(
-                f"%s: accuracy {row['accuracy']:.1%}, {shown}, on {len(prompts)} prompts", label
-            )
-    overall = rows[0]
-    if not overall["logit_diff_lo"] > 0 and not study.options.skip_task_check:  # type: ignore[operator]
+            log.info(f"{label}: accuracy {row['accuracy']:.1%}, {shown}, on {len(prompts)} prompts")
+    if not study.options.skip_task_check:
+        require_competence(task.name, rows[0])
+    return pd.DataFrame(rows)
+
+
+def require_competence(task: str, overall: dict[str, Any]) -> None:
+    if not overall["logit_diff_lo"] > 0:
         raise AuditError(
-            f"the model cannot do {task.name}: it does not clearly prefer the correct answer (logit "
+            f"the model cannot do {task}: it does not clearly prefer the correct answer (logit "
             f"difference {overall['logit_diff']:.2f} ± {overall['logit_diff_se']:.2f}); check the "
             "answers, or pass --skip-task-check"
         )
-    return pd.DataFrame(rows)
 
 
 def circuit_table(study: Study) -> pd.DataFrame:
@@ -90,7 +93,9 @@ def circuit_table(study: Study) -> pd.DataFrame:
         # A supplied circuit may have been fitted to the very prompts that we call held out.
         "heldout_unseen": not supplied or task.generated or bool(study.origin),
     }
-    log.info("%s: the circuit has %d of %d %s", task.name, len(circuit), size, bench.nodes)
+    log.info(
+        f"{task.name}: n = {task.n}, and the circuit has {len(circuit)} of {size} {bench.nodes}"
+    )
     if supplied and not study.lacking:
         ours, theirs = study.discovered.mask(size), circuit.mask(size)
         row |= {"discovered_size": ours.sum(), "overlap": (ours & theirs).sum()}

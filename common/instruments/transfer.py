@@ -9,9 +9,8 @@ from ..patching.ablations import Setting
 from ..patching.circuits import Circuit
 from ..seeds import stream
 from ..stats.agreement import Circuits, Subsets
-from ..stats.faithfulness import NO_SIGNAL, contrast, faithfulness
+from ..stats.faithfulness import NO_SIGNAL, contrast, faithfulness, is_defined, ratio
 from ..stats.intervals import UNDEFINED, Estimate, Sample, jackknife
-from ..stats.faithfulness import is_defined, ratio
 from ..stats.selection import jaccard
 from .study import Search, Study
 
@@ -27,14 +26,15 @@ def complement(study: Study, subsets: Subsets, circuits: Circuits) -> dict[str, 
     """Each subset's circuit, on its own prompts against all the others."""
     pool = list(range(subsets.shape[-1]))
     weighted: list[np.ndarray] = []
-    for inside, kept in zip(subsets, circuits):
-        sample = study.scored("complements", pool, [Circuit.where(circuit) for circuit in kept])
-        sides = np.stack([inside.T, ~inside.T], axis=1)
-        weighted.append(sample.values[:, None] * sides[..., None])  # [prompt, side, part, 3]
+    for turn in np.split(np.arange(len(subsets)), range(_LEAST_PARTITIONS, len(subsets), 2)):
+        flat = circuits[turn].reshape(-1, circuits.shape[-1])
+        sample = study.scored("complements", pool, list(map(Circuit.where, flat)))
+        for inside, triples in zip(subsets[turn], np.split(sample.values, len(turn), axis=1)):
+            sides = np.stack([inside.T, ~inside.T], axis=1)
+            weighted.append(triples[:, None] * sides[..., None])  # [prompt, side, part, 3]
         by_partition = ratio(np.mean(weighted, axis=1, dtype=float)).mean(-1)
-        if len(weighted) >= _LEAST_PARTITIONS:
-            if not _error(by_partition[:, 0] - by_partition[:, 1]) > _PARTITION_ERROR:
-                break
+        if not _error(by_partition[:, 0] - by_partition[:, 1]) > _PARTITION_ERROR:
+            break
     values = Sample(np.stack(weighted, axis=2), sample.families)
     over_prompts = jackknife(lambda m: _with_gap(ratio(m).mean((1, 2))), values)
     over_partitions = _error(_with_gap(by_partition.T).T)

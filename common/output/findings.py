@@ -80,8 +80,8 @@ def sensitivity(tables: Tables) -> list[str]:
 def resample(tables: Tables) -> list[str]:
     row = tables["35_resample_complement"].iloc[0]
     sentences = [
-        f"A subset's circuit is {shown(row, 'gap_complement', '+')} more faithful on its own "
-        "prompts than on the rest."
+        "From the other prompts to a subset's own, its circuit's faithfulness changes by "
+        f"{shown(row, 'gap_complement', '+')}."
     ]
     if "jaccard_seeds" in row:
         sentences.append(

@@ -29,7 +29,8 @@ def shown(row: Any, name: str, sign: str = "") -> str:
     """An estimate with its 95% interval."""
     if np.isnan(row[name]):
         return "undefined"
-    value, lo, hi = (f"{row[name + end]:{sign}z.2f}" for end in ("", "_lo", "_hi"))
+    digits = 3 if 0 < row[f"{name}_hi"] - row[f"{name}_lo"] < 0.03 else 2
+    value, lo, hi = (f"{row[name + end]:{sign}z.{digits}f}" for end in ("", "_lo", "_hi"))
     return f"{value} ({lo} to {hi})"
 
 

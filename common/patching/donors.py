@@ -78,7 +78,12 @@ class Batch:
 
 
 def batches(
-    engine: Engine, task: Task, indices: Sequence[int], settings: Sequence[Setting], cost: int = 1
+    engine: Engine,
+    task: Task,
+    indices: Sequence[int],
+    settings: Sequence[Setting],
+    cost: int,
+    keep: bool = False,
 ) -> Iterator[Batch]:
     """Prompts share a row only where no setting changes it, which keeps their effects apart."""
     clean = [task.prompts[i].clean for i in indices]
@@ -87,7 +92,10 @@ def batches(
         for i, own in zip(indices, clean)
     ]
     for pack in engine.packs(clean, shareable, cost=cost):
-        yield Batch(engine, task, [indices[m] for m in pack.members], engine.record(pack))
+        batch = Batch(engine, task, [indices[m] for m in pack.members], engine.record(pack))
+        yield batch
+        if not keep:
+            batch.run.anchors.clear()  # before the next are made: the caller still holds these
 
 
 def _twin(clean: Tokens, donors: list[Tokens]) -> Tokens:

@@ -48,7 +48,9 @@ def learn_mask(
 
     @lru_cache(maxsize=_CACHED_ROWS // (MINIBATCH * longest))
     def prepared(index: int) -> list[tuple[Batch, Ablated]]:
-        found = batches(engine, task, minibatches[index].tolist(), [setting], level.row_cost)
+        found = batches(
+            engine, task, minibatches[index].tolist(), [setting], level.row_cost, keep=True
+        )
         return [(batch, batch.ablated(setting)) for batch in found]
 
     for step in range(STEPS):

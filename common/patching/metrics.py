@@ -32,8 +32,21 @@ class Readout:
     prompts: Sequence[Prompt]
 
     @cached_property
+    def logits(self) -> Float[Tensor, "run prompt vocab"]:
+        return self.engine.logits(self.full, self.hidden)
+
+    @cached_property
     def log_probs(self) -> Float[Tensor, "run prompt vocab"]:
-        return self.engine.logits(self.full, self.hidden).log_softmax(-1)
+        return self.logits.log_softmax(-1)
+
+    @property
+    def full_distribution(self) -> tuple[Tensor, Tensor]:
+        """The unedited model's log-probabilities and probabilities."""
+        known = self.full.vocabulary
+        if "p" not in known:
+            known["log_p"] = self.engine.logits(self.full, self.full.hidden).log_softmax(-1)
+            known["p"] = known["log_p"].exp()
+        return known["log_p"], known["p"]
 
     def mean_logit(self, side: str) -> Values:
         """Over the `correct` or the `incorrect` answers."""
@@ -66,11 +79,18 @@ def log_prob(out: Readout) -> Values:
 
 
 def kl(out: Readout) -> Values:
-    """-KL(full model || this run)."""
-    log_p, log_q = Readout(out.engine, out.full, out.full.hidden, ()).log_probs, out.log_probs
-    p = log_p.exp()
-    # q - p sums to 0, but adding it term by term cancels the rounding of the two normalisers.
-    return (p * (log_q - log_p) - (log_q.exp() - p)).sum(-1)
+    """-KL(p || q), p being the full model and q this run."""
+    (log_p, p), log_q = out.full_distribution, out.logits.detach().log_softmax(-1)
+    excess = p - log_q.exp()
+    # The excess sums to 0, but for the rounding of the two normalisers, which it cancels.
+    value = _dot(p, log_q.sub_(log_p)) + excess.sum(-1)
+    # The gradient is p - q. Saying so spares autograd a dozen passes over the vocabulary.
+    slope = _dot(excess, out.logits)
+    return value + (slope - slope.detach())
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1)
 
 
 METRICS = {"logit_diff": logit_diff, "prob_diff": prob_diff, "log_prob": log_prob, "kl": kl}

@@ -35,6 +35,7 @@ def gradient_grams(
     seed: int,
 ) -> dict[str, np.ndarray]:
     """`gram[component, probe, probe]` = g . g', and the chance that two weights share a bucket."""
+    engine.cache.clear()  # the chains' clean runs, which would double the memory
     restrictions = [blocks(engine, [component]) for component in components]
     sizes = np.array([n_params(restriction) for restriction in restrictions])
     signs = normal((sizes.max(),), 1, _generator(engine, seed, "signs")).sign()

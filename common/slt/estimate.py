@@ -17,6 +17,7 @@ _WARM_UP = {"gaussian": 1.4, "trained": 2.4}
 # The shortest run ends near this error, and the step's bias has to stay below that too.
 _SMALLEST_ERROR = 0.06
 _OUTLIER = 16
+_CLIFF = 10  # nats: the posterior's density falls by e^-10
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class _Run:
         start = normal(shape, plan.gamma**-0.5 if plan.start == "gaussian" else 0, generator)
         self.chains = Chains(loss, start, plan.n_beta, plan.gamma, generator, plan.sampler)
         self.plan, self.fold = plan, fold
-        self.history: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
+        self.history: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]] = []
         self._observe(0)
         self.first = 1
 
@@ -129,8 +130,25 @@ class _Run:
             self._observe(step)
 
     def _observe(self, step: float) -> None:
-        self.history.append((*self.chains.observe(), self.fold(), step))
+        losses, forces = self.chains.observe()
+        undone = _on_a_cliff(losses) & (self.plan.sampler == "corrected")
+        if undone.any():
+            self.chains.undo(undone)
+            losses[undone], forces[undone] = (
+                self.history[-1][i][undone] if self.history else 0 for i in (0, 1)
+            )
+        self.history.append((losses, forces, self.fold(), undone, step))
 
     def draws(self) -> Draws:
-        losses, forces, folds, steps = (np.array(column).T for column in zip(*self.history))
-        return Draws(losses, forces, folds, steps, self.first)
+        losses, forces, folds, undone, steps = (np.array(x).T for x in zip(*self.history))
+        return Draws(losses, forces, folds, undone, steps, self.first)
+
+
+def _on_a_cliff(losses: np.ndarray) -> np.ndarray:
+    """Chains whose loss is so far above the others' that the posterior has no mass there.
+
+    Some early heads have walls thinner than one step's noise. The gradient gives no warning of
+    them, so a chain lands inside about once in a hundred steps, which would double the mean.
+    """
+    excess = losses - np.median(losses)
+    return excess > _CLIFF + 20 * np.median(np.abs(excess))

@@ -40,7 +40,7 @@ class Folds:
                     run.residuals = [run.residuals[first_layer]] * len(run.residuals)
             yield self._runs[pack]
             if not self._anchored:
-                self._runs[pack].logits = None
+                self._runs[pack].vocabulary.clear()
 
 
 class RestrictedLoss:
@@ -56,6 +56,7 @@ class RestrictedLoss:
         self.folds, self.restriction, self.rng = folds, restriction, rng
         self.metric = {"kl": kl, "nll": log_prob}[kind]
         self.by_prompt: list[Float[np.ndarray, "prompt"]] = []  # one entry a step
+        self._baselines: dict[Pack, Tensor] = {}
         self.dealt = np.zeros(0, int)  # the fold that each chain saw last
 
     def __call__(self, w: Float[Tensor, "chain weight"]) -> Iterator[Float[Tensor, "chain"]]:
@@ -67,7 +68,9 @@ class RestrictedLoss:
         self.by_prompt.append(np.zeros(len(folds.prompts)))
         for run in folds.runs(min(block.site[0] for block in self.restriction)):
             prompts = [folds.prompts[i] for i in run.pack.members]
-            baseline = self.metric(Readout(engine, run, run.hidden, prompts))
+            if run.pack not in self._baselines:
+                self._baselines[run.pack] = self.metric(Readout(engine, run, run.hidden, prompts))
+            baseline = self._baselines[run.pack]
             for round_, fold_of_chain in enumerate(dealt):
                 chain_of = fold_of_chain.argsort()[folds.fold_of[run.pack.members]]
                 chain = torch.as_tensor(chain_of, device=engine.device)

@@ -49,6 +49,7 @@ class Chains:
             )
         self.w.data.copy_(start)  # only now: the optimizer localises around what it was built on
         self._xi: Tensor | None = None
+        self._before = torch.zeros_like(start), torch.zeros_like(start)  # w and its gradient
 
     def observe(self) -> tuple[Float[np.ndarray, "chain"], Float[np.ndarray, "chain"]]:
         """n_beta (L(w) - L(0)), whose mean is the LLC, and the force |n_beta grad L(w)|^2."""
@@ -59,6 +60,13 @@ class Chains:
                 total += part.detach()
         force = (self.n_beta * self._gradient.norm(dim=1)).square()
         return self.n_beta * total.cpu().numpy().astype(float), force.cpu().numpy().astype(float)
+
+    def undo(self, chains: np.ndarray) -> None:
+        """Take back the last move of these chains, and turn them around."""
+        index = torch.as_tensor(chains, device=self.w.device)
+        self.w.data[index], self._gradient[index] = (x[index] for x in self._before)
+        if self._xi is not None:
+            self._xi[index] *= -1
 
     def cap_force(self, most: float) -> None:
         """Shorten the gradients that were last observed, where their force is above `most`."""
@@ -74,6 +82,7 @@ class Chains:
             # The last xi is part of w: draw it as it would be given w, if L were flat.
             self._xi = normal(w.shape, math.sqrt(max(0, 1 - pull / 2)), self.generator)
             self._xi.add_(w, alpha=half * self.gamma)
+        self._before = self._before[0].copy_(w), self._gradient
         drifted = (w * (1 - pull)).sub_(self._gradient, alpha=step * self.n_beta / 2)
         self.optimizer.step(noise_generator=self.generator)
         xi = torch.sub(w, drifted, out=drifted).div_(half)

@@ -1,14 +1,14 @@
 """An LLC, its errors and its status, as pure functions of raw SGLD draws."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from arviz_stats.base import array_stats
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.stats import t as student
 
-MIN_DRAWS = 128
+MIN_DRAWS = 96
 MIN_ESS = 50
 MAX_R_HAT = 1.1
 
@@ -31,8 +31,13 @@ class Draws:
     losses: Float[np.ndarray, "chain step"]  # n_beta (L(w) - L(w0)) on the chain's minibatch
     forces: Float[np.ndarray, "chain step"]  # |n_beta grad L(w)|^2
     folds: Int[np.ndarray, "chain step"]  # which minibatch
+    undone: Bool[np.ndarray, "chain step"]  # the move hit a cliff, and the draw before it repeats
     step_sizes: Float[np.ndarray, "step"]
     first: int
+
+    @classmethod
+    def of(cls, stored: dict[str, np.ndarray]) -> "Draws":
+        return cls(*(stored[field.name][()] for field in fields(cls)))
 
 
 @dataclass(frozen=True)
@@ -93,11 +98,11 @@ def summarise(draws: Draws, gamma: float, sampler: str, rel_error: float) -> Sum
     se = float(residuals.std(ddof=len(fold_means))) / math.sqrt(ess)
     pull = draws.step_sizes[draws.first :].mean() * gamma / 2
     kappa = curvature(losses, forces, gamma)
-    bias = abs(llc) * relative_bias(pull, kappa, sampler)
+    bias = abs(llc) * (relative_bias(pull, kappa, sampler) + draws.undone[:, draws.first :].mean())
     failures = {
         "biased": bias > se,
         # Flat directions forget their past in 1 / (2 pull) steps, whatever the loss shows so far.
-        "not mixed": not (r_hat < MAX_R_HAT and ess >= MIN_ESS and losses.shape[1] * pull >= 1.5),
+        "not mixed": not (r_hat < MAX_R_HAT and ess >= MIN_ESS and losses.shape[1] * pull >= 1),
         "negative": llc < 0,
         "imprecise": se > rel_error * llc,
         "unchecked": math.isnan(bias),

@@ -87,7 +87,9 @@ def mean(sample: Sample) -> Estimate:
 def from_replicates(value: Any, replicates: np.ndarray) -> Estimate:
     """From a statistic recomputed without each of some equal blocks."""
     count = len(replicates)
-    return Estimate(value, np.std(replicates, axis=0) * np.sqrt(count - 1), count - 1)
+    return Estimate(
+        np.asarray(value)[()], np.std(replicates, axis=0) * np.sqrt(count - 1), count - 1
+    )
 
 
 def bootstrap_weights(

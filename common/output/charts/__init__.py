@@ -1,0 +1,1 @@
+"""Figures as Altair specs: one spec gives the page, the PNG and the PDF."""

@@ -1,0 +1,241 @@
+"""Miniature runs, through the Python interface."""
+
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+from tiny import plain, task_of, write_prompts
+
+import common
+from common import AuditError
+
+QUICK = {"n_probes": 16, "max_steps": 40}
+COLUMNS = {
+    "10_llc": "component in_circuit llc llc_se status r_hat ess n_params bits",
+    "10_spectrum": "component llc_quadratic fisher_trace effective_rank",
+    "29_hyperparam_sensitivity": "component in_circuit mean sd cv cv_normalized effect_exact",
+    "29_effects": "component ablation corruption n_prompts effect effect_se",
+    "29_thresholds": "threshold size components faithfulness_discovery faithfulness_heldout elasticity",
+    "29_gap": "gap gap_prompt gap_hyperparam gap_method",
+    "35_resample_complement": "jaccard jaccard_chance jaccard_null nogueira gap_complement "
+    "faithfulness_resample faithfulness_random",
+    "35_components": "component frequency",
+    "reading": "component llc cv_normalized effective_rank reading confidence",
+}
+
+
+def all_three(**options):
+    return (
+        common.llc(**options | QUICK)
+        | common.resample(**options, n_subsets=10)
+        | common.sensitivity(**options)
+    )
+
+
+@pytest.fixture(scope="module")
+def audited(folder_of, prompts_csv, tmp_path_factory):
+    options = {"model": folder_of(), "tasks": prompts_csv, "threshold": 0.04, "float32": True}
+    options |= {"out": tmp_path_factory.mktemp("results"), "no_report": True, "device": "cpu"}
+    return options, all_three(**options)
+
+
+def test_the_files_have_their_columns(audited):
+    options, tables = audited
+    for stem, columns in COLUMNS.items():
+        on_disk = pd.read_csv(options["out"] / f"{stem}.csv")
+        assert {"model", "task", "run", *columns.split()} <= set(on_disk), stem
+        assert len(on_disk) == len(tables[stem]) > 0
+
+
+def test_the_same_seed_gives_the_same_tables(audited, tmp_path):
+    options, tables = audited
+    for stem, table in all_three(**options | {"out": tmp_path}).items():
+        pd.testing.assert_frame_equal(table, tables[stem], check_exact=True)
+    other = common.llc(**options | QUICK | {"out": tmp_path, "seed": 1})["10_llc"]
+    assert not set(other["llc"]) & set(tables["10_llc"]["llc"])
+
+
+def test_a_components_llc_does_not_depend_on_the_others(audited, tmp_path):
+    options, tables = audited
+    last = tables["10_llc"].iloc[-1]
+    alone = common.llc(
+        **options | QUICK | {"out": tmp_path, "components": last["component"], "n_prompts": 10}
+    )
+    assert alone["10_llc"]["llc"].item() == last["llc"]
+
+
+def test_the_circuit_and_its_faithfulness_follow_their_definitions(audited, model_of, folder_of):
+    options, tables = audited
+    model, task = plain(folder_of()), task_of(model_of(), options["tasks"], n=10)
+    heads = [(layer, head, slice(None)) for layer in range(3) for head in range(4)]
+    donors = [oracle.donated(model, p, [p.corrupted["corrupted"]]) for p in task.prompts]
+
+    def metric(prompts, dropped):
+        runs = (
+            (oracle.ablate(model, task.prompts[i], donors[i], dropped, 4), task.prompts[i])
+            for i in prompts
+        )
+        return np.mean([oracle.metric("logit_diff", *run) for run in runs])
+
+    ig = [
+        oracle.attribution(model, p, d, 4, p.corrupted["corrupted"])
+        for p, d in zip(task.prompts[:10], donors)
+    ]
+    kept = np.abs(np.mean(ig, 0).reshape(3, 5)[:, :4].flatten()) >= 0.04 * metric(range(10), [])
+    assert 0 < kept.sum() < 12
+    assert tables["29_hyperparam_sensitivity"]["in_circuit"].tolist() == kept.tolist()
+    circuit, full, empty = (
+        metric(range(10, 50), d) for d in ([h for h, k in zip(heads, kept) if not k], [], heads)
+    )
+    expected = pytest.approx((circuit - empty) / (full - empty), abs=1e-4)
+    assert tables["circuit_summary"]["faithfulness"].item() == expected
+    assert tables["29_thresholds"].query("is_baseline")["faithfulness_heldout"].item() == expected
+
+
+def test_the_gap_is_the_sum_of_its_parts_and_the_difference_of_its_cells(audited):
+    gap, cells = audited[1]["29_gap"].iloc[0], audited[1]["29_gap_cells"]["faithfulness"]
+    assert len(cells) == 8
+    assert gap["gap"] == pytest.approx(
+        gap["gap_prompt"] + gap["gap_hyperparam"] + gap["gap_method"]
+    )
+    assert gap["gap"] == pytest.approx(cells.iloc[0] - cells.iloc[-1])
+    assert gap["other_scoring"] != "zero ablation"
+
+
+def test_the_cv_is_that_of_the_stored_effects(audited):
+    effects, table = (
+        audited[1]["29_effects"],
+        audited[1]["29_hyperparam_sensitivity"].set_index("component"),
+    )
+    assert sorted(effects["n_prompts"].unique()) == [5, 10, 20]
+    by_head = effects.groupby("component")["effect"]
+    defined = table["cv"].dropna()
+    assert len(defined) > 3
+    np.testing.assert_allclose(
+        defined, (by_head.std() / by_head.mean().abs())[defined.index], rtol=1e-6
+    )
+
+
+def test_a_saved_circuit_is_audited_as_the_discovered_one(audited, tmp_path):
+    options, tables = audited
+    run = options["out"] / "runs" / tables["29_gap"]["run"].item()
+    given = options | {"out": tmp_path, "circuit": run / "circuit.json"}
+    blind = common.sensitivity(**given)
+    assert blind["circuit_summary"]["overlap_jaccard"].item() == 1
+    assert blind["29_gap"][["gap", "gap_prompt"]].isna().all(axis=None)
+    assert blind["29_gap"]["gap_hyperparam"].notna().all()
+    informed = common.sensitivity(**given | {"discovery_prompts": run / "discovery.jsonl"})
+    seen, ours = (t["29_gap_cells"]["faithfulness"].iloc[0] for t in (informed, tables))
+    assert seen == pytest.approx(ours, abs=1e-4)
+    pool = pd.read_json(
+        tmp_path / "runs" / informed["29_gap"]["run"].item() / "prompts.jsonl", lines=True
+    )
+    assert len(pool) == 40
+    assert not set(pool["clean"]) & set(pd.read_json(run / "discovery.jsonl", lines=True)["clean"])
+
+
+def test_a_circuit_of_unknown_origin_gets_no_clean_bill(toy):
+    every = [f"L{layer}H{head}" for layer in range(3) for head in range(4)]
+    tables = common.sensitivity(**toy, circuit=every)
+    assert tables["circuit_summary"]["faithfulness"].item() == 1
+    assert tables["29_gap"][["gap_prompt", "gap_hyperparam"]].isna().all(axis=None)
+    assert tables["verdicts"]["answer"].tolist()[:4] == ["undecided"] * 4
+
+
+@pytest.mark.parametrize(
+    ("family", "choices"),
+    [
+        ("llama", {"nodes": "edges", "threshold": 0.05}),
+        (
+            "pythia",
+            {"nodes": "heads+mlps", "method": "exact", "metric": "log_prob", "ablation": "mean"},
+        ),
+    ],
+)
+def test_other_families_and_choices(family, choices, toy, folder_of, tmp_path):
+    prompts = write_prompts(folder_of(family), tmp_path / "own.csv")
+    tables = all_three(
+        **toy | choices | {"model": folder_of(family), "tasks": prompts, "no_report": False}
+    )
+    assert set(tables["reading"]["component"]) == set(
+        tables["10_llc"].query("in_circuit")["component"]
+    )
+    assert (
+        tables["35_resample_complement"]["jaccard"].item()
+        > tables["35_resample_complement"]["jaccard_chance"].item()
+    )
+    if "29_mib" in tables:
+        curve = tables["29_mib_curve"].query("ranking == 'signed'")
+        assert curve["faithfulness"].iloc[[0, -1]].tolist() == [0, 1]
+        assert tables["29_mib"]["cpr"].item() == pytest.approx(
+            np.trapezoid(curve["faithfulness"], curve["share"])
+        )
+
+
+def test_masks_are_swept_and_their_seeds_compared(toy, monkeypatch):
+    monkeypatch.setattr("common.patching.masks.STEPS", 40)
+    toy |= {"method": "mask", "threshold": 0.05}
+    sizes = common.sensitivity(**toy)["29_thresholds"]["size"]
+    assert sizes.iloc[0] > sizes.iloc[-1]
+    assert (
+        0
+        < common.resample(**toy | {"no_report": False}, n_subsets=10)["35_resample_complement"][
+            "jaccard_seeds"
+        ].item()
+        <= 1
+    )
+
+
+def test_curves_robustness_layers_and_joint_sampling(toy):
+    toy |= {"circuit": "L2H0 L2H1", "n_probes": 16, "max_steps": 150, "no_report": False}
+    tables = common.llc(
+        **toy, components=["joint", "L2", "L2MLP"], n_beta=[3, "auto"], robustness=True
+    )
+    table = tables["10_llc"].set_index("component")
+    head = 4 * 8 * 32 + 3 * 8
+    assert table["n_params"][["L2H0", "circuit", "random set 1"]].tolist() == [
+        head,
+        2 * head,
+        2 * head,
+    ]
+    assert table["n_params"]["L2"] == table["n_params"]["L2MLP"] + 4 * head + 32
+    assert tables["10_curves"]["n_beta"].unique() == pytest.approx([3, 10 / np.log(10)])
+    assert table["bits"].tolist() == pytest.approx(table["llc"] * np.log2(10))
+    # At so low a temperature the heads barely interact, and their LLCs add up.
+    assert tables["10_summary"].set_index("quantity")["value"][
+        "joint_over_sum_of_parts"
+    ] == pytest.approx(1, abs=0.2)
+    assert tables["10_robustness"]["cv"].max() < 0.5
+
+
+def test_a_failed_component_is_reported_and_ends_nothing(toy):
+    table = common.llc(**toy | QUICK, components=["L1H0", "L2H0"], sampler="sgld", step_size=1e3)[
+        "10_llc"
+    ]
+    assert table["status"].tolist() == ["diverged"] * 2
+    assert table["llc"].isna().all()
+    assert table["reason"].str.contains("--step-size").all()
+
+
+def test_prompts_without_corruptions_do_what_they_can(toy, tmp_path):
+    pd.read_csv(toy["tasks"][0]).drop(columns=["corrupted", "corrupted_hard"]).to_csv(
+        tmp_path / "bare.csv"
+    )
+    toy["tasks"] = tmp_path / "bare.csv"
+    table = common.llc(**toy | QUICK | {"no_report": False}, components="L2H0")["10_llc"]
+    assert table["llc"].item() > 0
+    assert table["in_circuit"].isna().all()
+    with pytest.raises(AuditError, match="no column `corrupted`"):
+        common.sensitivity(**toy)
+    table = common.sensitivity(**toy, method="ap", ablation="resample")["29_hyperparam_sensitivity"]
+    assert table["share_corruption"].isna().all()
+    assert table["reason"].str.contains("second corruption").all()
+
+
+def test_a_task_that_the_model_cannot_do_stops_the_run(toy, tmp_path):
+    swapped = pd.read_csv(toy["tasks"][0]).rename(
+        columns={"correct": "incorrect", "incorrect": "correct"}
+    )
+    swapped.to_csv(tmp_path / "swapped.csv")
+    with pytest.raises(AuditError, match="cannot do swapped"):
+        common.resample(**toy | {"tasks": tmp_path / "swapped.csv"})

@@ -1,0 +1,175 @@
+from dataclasses import replace
+
+import numpy as np
+import oracle
+import pytest
+import torch
+from tiny import FAMILIES, plain, task_of
+
+from common.patching.ablations import ABLATIONS, Setting, settings
+from common.patching.circuits import EMPTY, FULL, Circuit
+from common.patching.donors import batches
+from common.patching.masks import learn_mask
+from common.patching.metrics import METRICS
+from common.patching.scoring import evaluate, gradient_effects
+from common.stats.faithfulness import ratio
+
+CORRUPT = Setting("corrupt", "abc")
+EVERYWHERE = slice(None)
+
+
+def dropped(engine, circuit):
+    parts = [*range(engine.shape.n_heads), "mlp"]
+    every = [(layer, part, EVERYWHERE) for layer in range(engine.shape.n_layers) for part in parts]
+    return [part for part, kept in zip(every, circuit.mask(len(every))) if not kept]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_circuits_and_effects_match_plain_hooks(family, model_of, folder_of):
+    engine, model, task = (
+        model_of(family).engine,
+        plain(folder_of(family)),
+        task_of(model_of(family), "ioi"),
+    )
+    circuits = [
+        Circuit((1, 4, 5, 7, 9)),
+        Circuit((6,), complement=True),
+        Circuit((9,), complement=True),
+        EMPTY,
+    ]
+    values = evaluate(engine, task, range(4), "heads+mlps", CORRUPT, circuits, list(METRICS))[
+        "values"
+    ]
+    ap, ig = (
+        gradient_effects(engine, task, range(4), "heads+mlps", [CORRUPT], ["logit_diff"], path)[
+            "effects"
+        ]
+        for path in (None, "abc")
+    )
+    for i, prompt in enumerate(task.prompts[:4]):
+        donor = oracle.donated(model, prompt, [prompt.corrupted["abc"]])
+        full = oracle.run(model, prompt.clean)[0].detach()
+        for found, circuit in zip(values[i], circuits):
+            logits = oracle.ablate(model, prompt, donor, dropped(engine, circuit), 4)
+            np.testing.assert_allclose(
+                found, [oracle.metric(m, logits, prompt, full) for m in METRICS], atol=3e-4
+            )
+        for found, path in (ap, None), (ig, prompt.corrupted["abc"]):
+            np.testing.assert_allclose(
+                found[i, 0, 0], oracle.attribution(model, prompt, donor, 4, path), atol=3e-4
+            )
+
+
+def test_every_setting_matches_plain_hooks(model_of, folder_of):
+    engine, model, task = model_of().engine, plain(folder_of()), task_of(model_of(), "ioi", n=20)
+    every, circuit = settings(task.corruptions), Circuit((2, 4, 6, 13))
+    assert len(every) == 8
+    effects = gradient_effects(engine, task, range(5), "heads+mlps", every, ["logit_diff"], None)[
+        "effects"
+    ]
+    for s, setting in enumerate(every):
+        values = evaluate(engine, task, range(5), "heads+mlps", setting, [circuit], ["logit_diff"])[
+            "values"
+        ]
+        for i, prompt in enumerate(task.prompts[:5]):
+            donor = oracle.donated(model, prompt, setting.donors(task, i))
+            logits = oracle.ablate(model, prompt, donor, dropped(engine, circuit), 4)
+            assert values[i, 0, 0] == pytest.approx(
+                oracle.metric("logit_diff", logits, prompt), abs=2e-4
+            )
+            np.testing.assert_allclose(
+                effects[i, s, 0], oracle.attribution(model, prompt, donor, 4), atol=3e-4
+            )
+
+
+def test_donors_are_as_defined(model_of):
+    task = task_of(model_of(), "ioi", n=20)
+    for index, prompt in enumerate(task.prompts):
+        alike = [p for p in task.prompts if p.row.template == prompt.row.template]
+        assert Setting("mean", "swap").donors(task, index) == [p.corrupted["swap"] for p in alike]
+        (donor,) = Setting.of("resample", "abc").donors(task, index)
+        assert donor in [p.clean for p in alike if p is not prompt]
+
+
+def test_a_lone_prompt_takes_donors_aligned_at_the_last_token(model_of, folder_of):
+    model, task = plain(folder_of()), task_of(model_of(), "sva")
+    texts = [(0, 5, 6, 7, 8), (0, 9, 10), (0, 11, 12, 13)]
+    lone = [replace(task.prompts[0], clean=(0, 4, *t[2:]), corrupted={"x": t}) for t in texts]
+    task = replace(task, prompts=lone, families=[0, 1, 2])
+    (batch,) = batches(model_of().engine, task, [2], [Setting("mean", "x")], 1)
+    long, short, own = (oracle.run(model, t)[1]["heads", 1][0].detach() for t in texts)
+    expected = [
+        (long[0] + short[0] + own[0]) / 3,
+        (long[2] + own[1]) / 2,  # the short prompt does not reach this far back
+        (long[3] + short[1] + own[2]) / 3,
+        (long[4] + short[2] + own[3]) / 3,
+    ]
+    found = batch.ablated(Setting("mean", "x")).outputs[1, "heads"][0]
+    torch.testing.assert_close(found, torch.stack(expected), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("ablation", ABLATIONS)
+def test_keeping_every_head_gives_one_and_none_zero(ablation, model_of, folder_of):
+    """Against m(full) and m(empty) from plain hooks, so that it is no identity."""
+    model, task, setting = (
+        plain(folder_of()),
+        task_of(model_of(), "ioi", n=20),
+        Setting.of(ablation, "abc"),
+    )
+    every_head = [(layer, head, EVERYWHERE) for layer in range(3) for head in range(4)]
+    prompt, circuits = task.prompts[0], [Circuit.of(range(12)), EMPTY]
+    donor = oracle.donated(model, prompt, setting.donors(task, 0))
+    full, empty = (
+        oracle.metric("logit_diff", oracle.ablate(model, prompt, donor, d, 4), prompt)
+        for d in ([], every_head)
+    )
+    kept = evaluate(model_of().engine, task, [0], "heads", setting, circuits, ["logit_diff"])[
+        "values"
+    ].flatten()
+    assert [ratio(np.array([m, full, empty])) for m in kept] == pytest.approx([1, 0], abs=1e-3)
+
+
+def test_a_head_can_be_kept_at_named_positions(model_of, folder_of):
+    model, task = plain(folder_of()), task_of(model_of(), "ioi")
+    circuit = Circuit((1, 6, 9), positions=((1, "s1+1"), (1, "s2"), (9, "end")))
+    values = evaluate(
+        model_of().engine, task, range(6), "heads", CORRUPT, [circuit, FULL], ["logit_diff"]
+    )["values"]
+    for found, prompt in zip(values[:, 0, 0], task.prompts):
+        subject = [i for i, token in enumerate(prompt.clean) if token == prompt.incorrect[0]]
+        every = range(len(prompt.clean))
+        kept = {(0, 1): [subject[0] + 1, subject[1]], (1, 2): every, (2, 1): [every[-1]]}
+        gone = [
+            (la, h, [i for i in every if i not in kept.get((la, h), [])])
+            for la in range(3)
+            for h in range(4)
+        ]
+        logits = oracle.ablate(
+            model, prompt, oracle.donated(model, prompt, [prompt.corrupted["abc"]]), gone, 4
+        )
+        assert found == pytest.approx(oracle.metric("logit_diff", logits, prompt), abs=2e-4)
+
+
+def test_a_mask_finds_the_heads_that_matter(folder_of, prompts_csv, tmp_path, model_of):
+    """All but two heads are silenced, so the answer is known."""
+    from common.engine.loading import Source, load
+
+    model = plain(folder_of())
+    for layer, block in enumerate(model.transformer.h):
+        for head in range(4):
+            block.attn.c_proj.weight.data[8 * head : 8 * head + 8] *= (layer, head) in (
+                (0, 1),
+                (1, 3),
+            )
+    model.save_pretrained(tmp_path)
+    model_of().tokenizer.save_pretrained(tmp_path)
+    with load(Source(str(tmp_path), float32=True), "cpu") as two_heads:
+        task, setting = task_of(two_heads, prompts_csv), Setting("corrupt", "corrupted")
+        gentle, harsh = (
+            learn_mask(
+                two_heads.engine, task, range(8), "heads", setting, "logit_diff", 1, penalty, 0
+            )["gates"]
+            for penalty in (0.01, 100)
+        )
+    assert np.flatnonzero(gentle > 0.5).tolist() == [1, 7]
+    assert not (harsh > 0.5).any()

@@ -1,0 +1,156 @@
+"""The sampler on losses whose LLC is known."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.integrate import quad
+
+from common.slt.estimate import Plan, sample
+from common.stats.chains import Draws, prompt_error, pull_for, relative_bias, summarise
+
+N_BETA, GAMMA = 30.0, 200.0
+SPECTRA = {
+    "soft": np.geomspace(2, 0.01, 60),
+    "stiff": np.geomspace(300, 0.1, 40),
+    "one wall": np.array([100, *[0.1] * 300]),
+}
+
+
+def exact(h):
+    return (N_BETA * h / (N_BETA * h + GAMMA)).sum() / 2
+
+
+def estimate(function, shape, plan, seed=0, fold=None):
+    draws = sample(lambda w: [function(w)], shape, plan, torch.Generator().manual_seed(seed), fold)
+    return summarise(draws, plan.gamma, plan.sampler, plan.rel_error)
+
+
+def quadratic(h, seed=0, **plan):
+    weights = torch.tensor(h, dtype=torch.float32)
+    return estimate(lambda w: w**2 @ weights / 2, (8, len(h)), Plan(N_BETA, GAMMA, **plan), seed)
+
+
+@pytest.mark.parametrize("name", SPECTRA)
+def test_a_quadratic_comes_out_within_its_error(name):
+    found = quadratic(SPECTRA[name], rel_error=0.02, max_steps=40_000)
+    assert found.status == "ok"
+    assert found.llc_se <= 0.02 * found.llc
+    assert abs(found.llc - exact(SPECTRA[name])) < 3 * found.llc_se
+
+
+@pytest.mark.parametrize("name", ["soft", "one wall"])
+def test_intervals_cover_and_early_stopping_adds_no_bias(name):
+    truth, runs = exact(SPECTRA[name]), [quadratic(SPECTRA[name], seed) for seed in range(150)]
+    assert 0.9 <= np.mean([run.llc_lo <= truth <= run.llc_hi for run in runs]) < 1
+    assert np.mean([run.llc for run in runs]) == pytest.approx(truth, rel=0.015)
+
+
+def test_minibatch_noise_is_kept_below_the_error():
+    """Each fold has stiff directions of its own: the worst case for minibatches."""
+    h, rng, folds = np.tile(np.geomspace(10, 0.5, 4), 8), np.random.default_rng(0), np.arange(8)
+    by_fold = torch.tensor(8 * h * (np.arange(32) // 4 == folds[:, None]), dtype=torch.float32)
+
+    def loss(w):
+        rng.shuffle(folds)
+        return (w**2 * by_fold[folds]).sum(1) / 2
+
+    tuned = estimate(loss, (8, 32), Plan(N_BETA, GAMMA, 0.03, 20_000), fold=folds.copy)
+    assert tuned.status == "ok"
+    assert abs(tuned.llc - exact(h)) < 3 * tuned.llc_se
+    hasty = estimate(loss, (8, 32), Plan(N_BETA, GAMMA, 0.03, step_size=3e-3), fold=folds.copy)
+    assert hasty.llc > 1.2 * exact(h)
+    assert hasty.status == "biased"
+
+
+def test_plain_sgld_has_the_bias_that_we_state():
+    h = np.full(200, 1.0)
+    plain = quadratic(h, sampler="sgld", step_size=5e-3, start="trained")
+    expected = exact(h) / (1 - 5e-3 * (N_BETA + GAMMA) / 4)
+    assert plain.llc == pytest.approx(expected, abs=3 * plain.llc_se)
+    assert plain.status == "biased"
+    assert plain.step_bias / plain.llc == pytest.approx(expected / exact(h) - 1, rel=0.05)
+    corrected = quadratic(h, step_size=5e-3)
+    assert corrected.llc == pytest.approx(exact(h), abs=3 * corrected.llc_se)
+
+
+def test_a_cliff_does_not_inflate_the_mean():
+    def loss(w):
+        return (w[:, 1:] ** 2).sum(1) / 20 + 2 * torch.sigmoid((w[:, 0] * GAMMA**0.5 - 2.4) * 300)
+
+    found = estimate(loss, (8, 41), Plan(N_BETA, GAMMA, 0.02, 5000))
+    assert found.llc == pytest.approx(exact(np.full(40, 0.1)), rel=0.06)
+
+
+def test_a_one_dimensional_quartic_matches_quadrature():
+    def weight(w):
+        return np.exp(-N_BETA * 200 * w**4 - GAMMA * w**2 / 2)
+
+    truth = quad(lambda w: N_BETA * 200 * w**4 * weight(w), -1, 1)[0] / quad(weight, -1, 1)[0]
+    found = estimate(lambda w: 200 * (w**4).sum(1), (8, 10), Plan(N_BETA, GAMMA, 0.03, 20_000))
+    assert found.status == "ok"
+    assert found.llc == pytest.approx(10 * truth, abs=3 * found.llc_se)
+
+
+@pytest.mark.parametrize("powers", [(1,), (2,), (1, 2), (1, 3), (0, 2)])
+def test_normal_crossings(powers):
+    k = torch.tensor(powers)
+    plan = Plan(1e4, 1.0, rel_error=1e-4, max_steps=6000, step_size=2e-5, start="trained")
+    found = long_run(lambda w: (w ** (2 * k)).prod(1), (500, len(k)), plan)
+    assert found == pytest.approx(1 / (2 * max(powers)), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "rank", "truth"),
+    [
+        ((5, 4, 5), 0, 8),
+        ((4, 3, 8), 0, 6),
+        ((8, 3, 4), 0, 6),
+        ((3, 8, 4), 0, 6),
+        ((5, 4, 5), 2, 10.5),
+        ((5, 4, 5), 4, 12),
+    ],
+)
+def test_reduced_rank_regression(sizes, rank, truth):
+    """Aoyagi and Watanabe's values for (input, hidden, output)."""
+    m, h, n = sizes
+    a, b = torch.eye(h, m) * (torch.arange(m) < rank), torch.eye(n, h) * (torch.arange(h) < rank)
+
+    def loss(w):
+        product = (b + w[:, h * m :].view(-1, n, h)) @ (a + w[:, : h * m].view(-1, h, m))
+        return ((product - b @ a) ** 2).sum((1, 2))
+
+    plan = Plan(1e4, 1.0, max_steps=4000, step_size=4e-6, start="trained")
+    assert long_run(loss, (32, h * (m + n)), plan) == pytest.approx(truth, rel=0.15)
+
+
+def long_run(function, shape, plan):
+    """With so weak a localisation the flat directions never settle, so take the later half."""
+    draws = sample(lambda w: [function(w)], shape, plan, torch.Generator().manual_seed(0))
+    return draws.losses[:, plan.max_steps // 2 :].mean()
+
+
+def test_failures_are_named():
+    soft = SPECTRA["soft"]
+    assert quadratic(soft * 1e4, sampler="sgld", step_size=1e-2).status == "diverged"
+    assert quadratic(soft, step_size=1e-5, max_steps=60).status == "not mixed"
+    assert quadratic(soft, rel_error=0.001, max_steps=200).status == "imprecise"
+    assert quadratic(soft, sampler="rmsprop", step_size=1e-3).status == "unchecked"
+    assert estimate(lambda w: w.sum(1), (8, 20), Plan(N_BETA, GAMMA)).status == "negative"
+    assert estimate(lambda w: w.sum(1) * np.nan, (8, 2), Plan(N_BETA, GAMMA)).status == "diverged"
+
+
+def test_chains_that_disagree_are_flagged():
+    losses = np.random.default_rng(0).normal(5, 0.1, (8, 100)) + (np.arange(8) == 3)[:, None]
+    zeros = np.zeros_like(losses, int)
+    draws = Draws(losses, losses, zeros, zeros > 0, np.full(100, 5e-3), 0)
+    assert summarise(draws, GAMMA, "corrected", 0.1).status == "not mixed"
+
+
+def test_the_step_rule_inverts_the_bias_formula():
+    assert relative_bias(pull_for(0.03, 2.5), 2.5, "corrected") == pytest.approx(0.03)
+
+
+def test_the_prompt_error_leaves_out_monte_carlo_noise():
+    rng = np.random.default_rng(0)
+    losses = rng.normal(1, 0.5, 2000) + rng.normal(0, 2, (16, 2000))
+    assert prompt_error(losses) == pytest.approx(0.5 / 2000**0.5, rel=0.1)
