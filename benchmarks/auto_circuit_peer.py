@@ -4,7 +4,7 @@
 # [tool.uv]
 # exclude-newer = "2027-01-01T00:00:00Z"
 # ///
-"""auto-circuit's side of edges.py, in an environment of its own: a job in, a result out, as JSON."""
+"""auto-circuit's side of edges.py, in an environment of its own. Job and result are JSON."""
 
 import ctypes
 import json

@@ -1,4 +1,4 @@
-"""One run of an instrument on each task: measure, store, and bring the results folder up to date."""
+"""One run of an instrument on each task: measure, store and publish."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, fields

@@ -1,4 +1,4 @@
-"""Patching with plain hooks on a Hugging Face model, one prompt at a time. Shares no code with the engine."""
+"""Patching with plain Hugging Face hooks, a prompt at a time, sharing no code with the engine."""
 
 import re
 from contextlib import ExitStack
@@ -38,6 +38,10 @@ def run(model, tokens, change=None, embeddings=None):
 
 
 def metric(name, logits, prompt, full=None):
+    return _metric(name, logits, prompt, full).item()
+
+
+def _metric(name, logits, prompt, full=None):
     good, bad, p = list(prompt.correct), list(prompt.incorrect), logits.double().softmax(-1)
     if name == "kl":
         return -(full.double().softmax(-1) * (full.double().log_softmax(-1) - p.log())).sum()
@@ -81,8 +85,7 @@ def attribution(model, prompt, values, n_heads, path=None):
     for share in (0.1, 0.3, 0.5, 0.7, 0.9) if path else (1.0,):
         logits, seen = run(model, None, embeddings=start + share * (clean - start))
         sites = sorted(seen, key=lambda site: site[::-1])
-        gradients = torch.autograd.grad(
-            metric("logit_diff", logits, prompt), [seen[s] for s in sites]
+        gradients = torch.autograd.grad(_metric("logit_diff", logits, prompt), [seen[s] for s in sites]
         )
         scores = []
         for site, gradient in zip(sites, gradients):

@@ -15,7 +15,8 @@ COLUMNS = {
     "10_spectrum": "component llc_quadratic fisher_trace effective_rank",
     "29_hyperparam_sensitivity": "component in_circuit mean sd cv cv_normalized effect_exact",
     "29_effects": "component ablation corruption n_prompts effect effect_se",
-    "29_thresholds": "threshold size components faithfulness_discovery faithfulness_heldout elasticity",
+    "29_thresholds": "threshold size components faithfulness_discovery "
+    "faithfulness_heldout elasticity",
     "29_gap": "gap gap_prompt gap_hyperparam gap_method",
     "35_resample_complement": "jaccard jaccard_chance jaccard_null nogueira gap_complement "
     "faithfulness_resample faithfulness_random",

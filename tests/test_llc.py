@@ -98,10 +98,22 @@ def test_parity_with_devinterp(model_of, folder_of, prompts_csv):
 
     data = Dataset.from_dict({"input_ids": tokens}).with_format("torch")
     result = devinterp_llc(
-        model, data, {}, lr=1e-3, n_beta=30, localization=200, param_masks=create_param_masks(model, "l1h2"),
-        loss_fn=kl, num_chains=4, num_draws=1, num_steps_bw_draws=600, batch_size=8, num_init_loss_batches=1, device="cpu",
-    )  # fmt: skip
-    trace = 30 * result["loss_trace"].values[:, 40:]
+        model,
+        data,
+        {},
+        lr=1e-3,
+        n_beta=30,
+        localization=200,
+        param_masks=create_param_masks(model, "l1h2"),
+        loss_fn=kl,
+        num_chains=4,
+        num_draws=1,
+        num_steps_bw_draws=600,
+        batch_size=8,
+        num_init_loss_batches=1,
+        device="cpu",
+    )
+    trace = 30 * result["loss_trace"].values[:, 40:].astype(float)
     batch_means = trace.reshape(4, -1, 70).mean(-1)
     theirs, their_se = trace.mean(), batch_means.std(ddof=1) / batch_means.size**0.5
     # Plain SGLD reads 1 / (1 - step * gamma / 4) too high even where the loss is flat.

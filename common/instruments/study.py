@@ -164,7 +164,8 @@ class Study:
             )
         if unknown:
             log.warning(
-                "%s: the prompts mark no position %s, so the heads of %s are kept at every position",
+                "%s: the prompts mark no position %s, so the heads of %s are kept at every "
+                "position",
                 *(self.bench.task.name, unknown[0], supplied.label),
             )
             return replace(circuit, positions=())

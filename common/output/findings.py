@@ -52,8 +52,10 @@ def sensitivity(tables: Tables) -> list[str]:
     if inside["cv_normalized"].notna().any():
         shares = inside[["share_ablation", "share_corruption", "share_sampling"]].mean()
         sentences.append(
-            f"In the circuit the median normalized CV is {inside['cv_normalized'].median():.2f}, and "
-            f"the largest share of the variance is due to {str(shares.idxmax())[6:]} ({shares.max():.0%})."
+            f"In the circuit the median normalized CV is {inside['cv_normalized'].median():.2f}, "
+            f"and "
+            f"the largest share of the variance is due to {str(shares.idxmax())[6:]} "
+            f"({shares.max():.0%})."
         )
     if "ap_disagrees" in table and (
         wrong := inside["component"][inside["ap_disagrees"].fillna(False)].tolist()
@@ -116,7 +118,8 @@ def reading(tables: Tables) -> list[str]:
     counts = Counter(table["reading"].replace("", "without a reading")).most_common()
     listed = ", ".join(f"{count} {name}" for name, count in counts)
     return [
-        f"Its components read as {listed}; {table['doubtful'].sum()} readings are doubtful. Low and "
+        f"Its components read as {listed}; {table['doubtful'].sum()} readings are doubtful. Low "
+        f"and "
         "high LLC are relative to this circuit."
     ]
 

@@ -55,26 +55,34 @@ def paragraph(dossier: Dossier) -> str:
             else "a step size from each component's curvature"
         )
         parts.append(
-            f"Local learning coefficients (Lau et al., 2023) were estimated over each component's own "
-            f"weights on {options['n_prompts']} prompts, by {_SAMPLERS[options['sampler']]} with {step}, "
+            f"Local learning coefficients (Lau et al., 2023) were estimated over each component's "
+            f"own "
+            f"weights on {options['n_prompts']} prompts, by {_SAMPLERS[options['sampler']]} with "
+            f"{step}, "
             f"n_beta = {row['n_beta']:.3g} and gamma = {row['localization']:g}. The loss was "
             f"{_LOSSES[options['loss']]}, and chains ran until the standard error was at most "
-            f"{options['rel_error']:.0%} of the estimate or {options['max_steps']} steps were spent."
+            f"{options['rel_error']:.0%} of the estimate or {options['max_steps']} steps were "
+            f"spent."
         )
     if "sensitivity" in dossier.runs:
         options, effects = dossier.runs["sensitivity"].manifest["options"], tables["29_effects"]
         settings = len(effects[["ablation", "corruption"]].drop_duplicates())
         counts = ", ".join(map(str, effects["n_prompts"].unique()))
         parts.append(
-            f"Sensitivity is the coefficient of variation of each effect, by {_METHODS[options['cv_method']]}, "
-            f"over {settings} settings of ablation and corruption and disjoint draws of {counts} prompts. "
-            "The generalization gap was split by Shapley values over prompts, threshold and scoring."
+            f"Sensitivity is the coefficient of variation of each effect, by "
+            f"{_METHODS[options['cv_method']]}, "
+            f"over {settings} settings of ablation and corruption and disjoint draws of {counts} "
+            f"prompts. "
+            "The generalization gap was split by Shapley values over prompts, threshold and "
+            "scoring."
         )
     if "resample" in dossier.runs:
         row = tables["35_resample_complement"].iloc[0]
         parts.append(
-            f"We rediscovered the circuit on {row['n_subsets']} subsets of {row['subset_size']} prompts, "
-            "from random partitions of a pool into five, and compared circuits only within a partition."
+            f"We rediscovered the circuit on {row['n_subsets']} subsets of {row['subset_size']} "
+            f"prompts, "
+            "from random partitions of a pool into five, and compared circuits only within a "
+            "partition."
         )
     return " ".join(
         [*parts, "Intervals are 95%, and on patching results reflect the sampling of prompts."]
@@ -83,10 +91,14 @@ def paragraph(dossier: Dossier) -> str:
 
 def _circuit(row: Any) -> str:
     what = f"{row['size']} of {row['n_components']} {row['nodes'].replace('+mlps', ' and MLPs')}"
-    found = f"The circuit ({what}) was found on {row['n_discovery']} prompts by {_METHODS[row['method']]}, at a relative threshold of {row['threshold']:g}."
+    found = (
+        f"The circuit ({what}) was found on {row['n_discovery']} prompts by "
+        f"{_METHODS[row['method']]}, at a relative threshold of {row['threshold']:g}."
+    )
     corruption = f" (corruption: {row['corruption']})" * bool(row["corruption"])
     return (
         (f"The circuit ({what}) was taken from {row['source']}." if row["supplied"] else found)
-        + f" Faithfulness is (m(C) - m(empty)) / (m(full) - m(empty)) for the metric {row['metric']} under "
+        + f" Faithfulness is (m(C) - m(empty)) / (m(full) - m(empty)) for the metric "
+        f"{row['metric']} under "
         f"{row['ablation']} ablation{corruption}, on {row['n_heldout']} held-out prompts."
     )

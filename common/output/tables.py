@@ -32,7 +32,6 @@ def from_csv(content: bytes, types: dict[str, str]) -> pd.DataFrame:
         dtype=types,  # type: ignore[arg-type]
         keep_default_na=False,
         na_values={name: [""] for name, dtype in types.items() if dtype != "str"},
-        float_precision="round_trip",
     )
     texts = [name for name, dtype in types.items() if dtype == "str"]
     return table.assign(**{t: table[t].str.replace(f"^'{_FORMULA}", "", regex=True) for t in texts})

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from os.path import commonprefix
 
 import torch
 from jaxtyping import Float, Int
@@ -88,7 +87,7 @@ def batches(
     """Prompts share a row only where no setting changes it, which keeps their effects apart."""
     clean = [task.prompts[i].clean for i in indices]
     shareable = [
-        min(len(commonprefix([own, _twin(own, s.donors(task, i))])) for s in settings)  # type: ignore[arg-type]
+        min(_shared(own, _twin(own, s.donors(task, i))) for s in settings)
         for i, own in zip(indices, clean)
     ]
     for pack in engine.packs(clean, shareable, cost=cost):
@@ -96,6 +95,10 @@ def batches(
         yield batch
         if not keep:
             batch.run.anchors.clear()  # before the next are made: the caller still holds these
+
+
+def _shared(a: Tokens, b: Tokens) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b)) if x != y), len(b))
 
 
 def _twin(clean: Tokens, donors: list[Tokens]) -> Tokens:

@@ -92,16 +92,18 @@ class _Run:
         return len(self.history) - self.first
 
     def warm_up(self, allowed_bias: float) -> float:
-        """Retunes the step after every move, from the later half of what the chains have seen.
+        """Retunes the step after every move, from what the chains have seen lately.
 
         A chain may start on a cliff that the posterior never visits. So that it sets no step and
-        is not flung afar, forces are capped here, and only here, at a multiple of their median.
+        is not flung afar, outlying forces are capped here, and only here: at what would move a
+        chain by 1 / sqrt(gamma), the width of the localisation.
         """
         plan, pulled = self.plan, 0.0
         # Away from a minimum the mean has to settle too, which takes twice as long.
         needed = _WARM_UP[plan.start] * (2 if (self.history[0][0] < 0).any() else 1)
         while True:
-            recent = np.array([entry[:2] for entry in self.history[len(self.history) // 2 :]])
+            window = min((len(self.history) + 1) // 2, 24)
+            recent = np.array([entry[:2] for entry in self.history[-window:]])
             caps = _OUTLIER * np.median(np.abs(recent), axis=(0, 2))
             losses, forces = np.minimum(recent, caps[:, None]).transpose(1, 0, 2)
             kappa = curvature(losses, forces, plan.gamma)
@@ -114,7 +116,7 @@ class _Run:
                 self.first = len(self.history)
                 return step
             if plan.sampler == "corrected":
-                self.chains.cap_force(caps[1])
+                self.chains.cap_force(max(caps[1], plan.gamma / pull**2))
             self.advance(step, 1)
             pulled += pull
 

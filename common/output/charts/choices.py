@@ -38,7 +38,8 @@ def figures(tables: Tables) -> Iterator[Figure]:
     yield Figure(
         "alternatives",
         "One change at a time",
-        "The verdicts accept the shaded range. Zero ablation is shown, but counts for none of them.",
+        "The verdicts accept the shaded range. Zero ablation is shown, but counts for none of "
+        "them.",
         dots(
             estimates(tables["29_alternatives"], "change", "alternative"),
             "alternative",
@@ -114,7 +115,8 @@ def _thresholds(table: pd.DataFrame) -> Iterator[Figure]:
     yield Figure(
         "thresholds",
         "Size and faithfulness against the threshold",
-        "For the circuits that we discover. The dashed line is the chosen threshold, and the shaded range is faithful.",
+        "For the circuits that we discover. The dashed line is the chosen threshold, and the "
+        "shaded range is faithful.",
         alt.hconcat(*(panel.properties(width=270) for panel in panels)),
     )
     spelled = table[~table["components"].str.startswith("(")]
@@ -136,7 +138,8 @@ def _thresholds(table: pd.DataFrame) -> Iterator[Figure]:
         yield Figure(
             "members",
             "Who is in at each threshold",
-            f"The {len(order)} components that stay in longest. The black row is the chosen threshold.",
+            f"The {len(order)} components that stay in longest. The black row is the chosen "
+            f"threshold.",
             chart.properties(
                 width=max(13 * len(order), 120), height=14 * shown["threshold"].nunique()
             ),

@@ -90,7 +90,7 @@ def _map(
     members: set[str],
     shape: dict[str, Any],
 ) -> Any:
-    mlps = table["component"].str.endswith("MLP").any()
+    mlps = bool(table["component"].str.endswith("MLP").any())
     nodes = components.nodes(components.Shape(**shape), mlps)
     grid = pd.DataFrame(
         {
@@ -171,7 +171,10 @@ def _edge_core(table: pd.DataFrame) -> Iterator[Figure]:
         nodes.mark_rect(width=48, height=17, cornerRadius=4, fill="white", stroke="#444444"),
         nodes.mark_text(fontSize=10).encode(text="node:N"),
     ).properties(width=680, height=42 * int(places["y"].max() + 1))
-    caption = f"The {len(shown)} strongest of the {len(core)} edges that 90% of subsets select. Information flows upwards."
+    caption = (
+        f"The {len(shown)} strongest of the {len(core)} edges that 90% of subsets select. "
+        f"Information flows upwards."
+    )
     yield Figure("edge_core", "The stable core", caption, chart)
 
 

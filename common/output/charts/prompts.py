@@ -66,6 +66,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
         yield Figure(
             "templates",
             "One structure held out at a time",
-            "Faithfulness on each structure's prompts, of the circuits found without and with them.",
+            "Faithfulness on each structure's prompts, of the circuits found without and with "
+            "them.",
             dots(both, "structure", "faithfulness", band("x"), colour="discovery"),
         )
