@@ -147,11 +147,16 @@ def share_of_peak(engine, prompts, head, seconds):
 
 
 def to_the_goal(engine, task, head):
-    engine.cache.clear()
-    raw, seconds = timed(
-        draw_chains, engine, task, task.discovery, [parse(head)], "kl", Plan(N_BETA, GAMMA, GOAL), 0
-    )
-    return summarise(Draws.of(raw), GAMMA, "corrected", GOAL), seconds
+    """The first seed's estimate, and the mean time over three. Neither side counts its set-up."""
+
+    def run(seed, max_steps=1000):
+        plan = Plan(N_BETA, GAMMA, GOAL, max_steps)
+        return Draws.of(draw_chains(engine, task, task.discovery, [parse(head)], "kl", plan, seed))
+
+    run(0, max_steps=1)
+    draws, seconds = zip(*(timed(run, seed) for seed in range(3)))
+    found = [summarise(each, GAMMA, "corrected", GOAL) for each in draws]
+    return next((f for f in found if f.status != "ok"), found[0]), np.mean(seconds)
 
 
 def compare(engines, peer, task, head, steps):

@@ -85,7 +85,8 @@ def attribution(model, prompt, values, n_heads, path=None):
     for share in (0.1, 0.3, 0.5, 0.7, 0.9) if path else (1.0,):
         logits, seen = run(model, None, embeddings=start + share * (clean - start))
         sites = sorted(seen, key=lambda site: site[::-1])
-        gradients = torch.autograd.grad(_metric("logit_diff", logits, prompt), [seen[s] for s in sites]
+        gradients = torch.autograd.grad(
+            _metric("logit_diff", logits, prompt), [seen[s] for s in sites]
         )
         scores = []
         for site, gradient in zip(sites, gradients):

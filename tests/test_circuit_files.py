@@ -78,7 +78,7 @@ def test_what_we_write_reads_back(nodes, tmp_path):
     [
         ("L12H0", "layers are 0 to 11"),
         ("9", "not a component"),
-        ("mine.json", "no circuit file"),
+        ("mine.json", "or give a circuit file"),
         ("m3->m1", "does not"),
     ],
 )

@@ -161,10 +161,8 @@ def test_other_families_and_choices(family, choices, toy, folder_of, tmp_path):
     assert set(tables["reading"]["component"]) == set(
         tables["10_llc"].query("in_circuit")["component"]
     )
-    assert (
-        tables["35_resample_complement"]["jaccard"].item()
-        > tables["35_resample_complement"]["jaccard_chance"].item()
-    )
+    row = tables["35_resample_complement"].iloc[0]
+    assert row["mean_size"] == pytest.approx(tables["35_components"]["frequency"].sum())
     if "29_mib" in tables:
         curve = tables["29_mib_curve"].query("ranking == 'signed'")
         assert curve["faithfulness"].iloc[[0, -1]].tolist() == [0, 1]

@@ -94,7 +94,7 @@ def test_a_one_dimensional_quartic_matches_quadrature():
 @pytest.mark.parametrize("powers", [(1,), (2,), (1, 2), (1, 3), (0, 2)])
 def test_normal_crossings(powers):
     k = torch.tensor(powers)
-    plan = Plan(1e4, 1.0, rel_error=1e-4, max_steps=6000, step_size=2e-5, start="trained")
+    plan = Plan(1e4, 1.0, rel_error=1e-4, max_steps=6000, step_size=6e-5, start="trained")
     found = long_run(lambda w: (w ** (2 * k)).prod(1), (500, len(k)), plan)
     assert found == pytest.approx(1 / (2 * max(powers)), rel=0.15)
 

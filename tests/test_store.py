@@ -147,7 +147,7 @@ def test_runs_of_format_1_open_whole_and_later_formats_are_refused(tmp_path):
     runs = Store(out).latest()
     assert {run.instrument for run in runs} == {"llc", "sensitivity", "resample"}
     assert all(len(run.tables) == len(list(run.folder.glob("*.csv"))) for run in runs)
-    assert "Complexity against sensitivity" in common.report(out).read_text()
+    assert "SGLD traces" in common.report(out).read_text()
     (runs[0].folder / "manifest.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(AuditError, match="format 99"):
         common.report(out)

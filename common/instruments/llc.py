@@ -172,7 +172,7 @@ def _row(raw: dict[str, np.ndarray], plan: Plan) -> dict[str, Any]:
     draws = Draws.of(raw)
     found = chains.summarise(draws, plan.gamma, plan.sampler, plan.rel_error)
     steps, n = raw["by_prompt"].shape
-    kept = (np.arange(steps) >= draws.first) & ~draws.undone.any(0)
+    kept = (np.arange(steps) >= draws.first) & ~draws.tamed.any(0)
     return asdict(found) | {
         "llc_se_prompts": chains.prompt_error(raw["by_prompt"][kept]),
         "n_params": int(raw["n_params"]),

@@ -8,8 +8,8 @@ from .verdicts import Tables, shown
 
 _COMPARISONS = {
     "circuit_over_controls": "At equal depth, circuit heads have {} times the LLC of the controls.",
+    "rank_llc_quadratic": "The LLC's rank correlation with the quadratic LLC is {}.",
     "rank_llc_effect": "The LLC's rank correlation with |effect| is {}.",
-    "rank_llc_quadratic": "Its rank correlation with the quadratic LLC is {}.",
     "joint_over_sum_of_parts": "Sampled jointly, the circuit has {} times the sum of its parts.",
     "joint_over_random_sets": "It has {} times the LLC of random sets of its size.",
     "rank_half_step": "With half the step, the ranking agrees at {}.",
@@ -103,7 +103,7 @@ def resample(tables: Tables) -> list[str]:
     if "change" in templates and templates["change"].notna().any():
         worst = templates.loc[templates["change"].idxmin()]
         sentences.append(
-            f"The structure that loses most when held out of discovery is {worst['structure']}: "
+            f"The structure that loses most when held out of discovery is '{worst['structure']}', at "
             f"{shown(worst, 'change', '+')}."
         )
     elif len(templates) == 1:
@@ -118,7 +118,7 @@ def reading(tables: Tables) -> list[str]:
     counts = Counter(table["reading"].replace("", "without a reading")).most_common()
     listed = ", ".join(f"{count} {name}" for name, count in counts)
     return [
-        f"Its components read as {listed}; {table['doubtful'].sum()} readings are doubtful. Low "
+        f"The circuit's components read as {listed}; {table['doubtful'].sum()} readings are doubtful. Low "
         f"and "
         "high LLC are relative to this circuit."
     ]

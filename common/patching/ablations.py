@@ -19,10 +19,11 @@ def corrupt(task: Task, index: int, corruption: str) -> list[Tokens]:
 def resample(task: Task, index: int, corruption: str) -> list[Tokens]:
     """Another clean prompt of its group, or else another that is long enough, or else any."""
     own = task.prompts[index]
-    others = [p for p in task.prompts if p.clean != own.clean] or [own]
-    partners = [p for p in others if p.group == own.group]
-    choices = partners or [p for p in others if len(p.clean) >= len(own.clean)] or others
-    return [choices[derive(task.seed, "resample", index) % len(choices)].clean]
+    choices = [c for i in task.groups[own.group] if (c := task.prompts[i].clean) != own.clean]
+    if not choices:
+        others = [p.clean for p in task.prompts if p.clean != own.clean] or [own.clean]
+        choices = [clean for clean in others if len(clean) >= len(own.clean)] or others
+    return [choices[derive(task.seed, "resample", index) % len(choices)]]
 
 
 def mean(task: Task, index: int, corruption: str) -> list[Tokens]:

@@ -1,6 +1,7 @@
 """Circuits as users give them, and as we save them."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,7 @@ class Supplied:
     positions: dict[str, list[str]] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
     cfg: dict[str, Any] = field(default_factory=dict)
-    granularity: Nodes | None = None
+    granularity: Nodes | None = None  # known only for a circuit that we wrote
 
     @property
     def nodes(self) -> Nodes:
@@ -59,31 +60,34 @@ class Supplied:
 
     @property
     def has_scores(self) -> bool:
-        return all(name in self.scores for name in self.members)
+        return all(self.scores.get(name) for name in self.members)
 
 
 def read(given: Sequence[str], size: int | None = None, threshold: float | None = None) -> Supplied:
     published = built_in("roles")
-    path = published.get(given[0].lower(), Path(given[0][:4000]).expanduser())
+    path = published.get(given[0].lower(), Path(given[0]).expanduser())
+    if len(given) == 1 and os.path.isfile(path):  # noqa: PTH113 (Path raises on a long list of names)
+        return _cut(_from_file(path), size, threshold)
     try:
-        if len(given) > 1 or len(path.name) > 255 or not path.is_file():
-            if len(given) == 1 and re.search(r"[/\\_]|\.[a-z]{3,}$", given[0].lower().lstrip("l")):
-                raise AuditError(
-                    f"there is no circuit file {given[0]!r}; give a file, names such as L9H9 L9H6, "
-                    f"or one of {', '.join(published)}"
-                )
-            found = _from_names("the typed circuit", given)
-        elif path.suffix.lower() == ".toml":
-            found = _from_roles(path.stem, read_toml(path))
-        elif (text := read_text(path)).lstrip()[0] == "{":
-            found = _from_json(path.name, json.loads(text))
-        else:
-            lines = [line.partition("#")[0] for line in text.splitlines()]
-            header = re.compile(r"\W*(component|head|node|edge|name)s?\W*", re.IGNORECASE)
-            found = _from_names(path.name, [line for line in lines if not header.fullmatch(line)])
-    except (json.JSONDecodeError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        return _cut(_from_names("the typed circuit", given), size, threshold)
+    except AuditError as error:
+        raise AuditError(f"{error}; or give a circuit file, or {', '.join(published)}") from error
+
+
+def _from_file(path: Path) -> Supplied:
+    try:
+        if path.suffix.lower() == ".toml":
+            return _from_roles(path.stem, read_toml(path))
+        text = read_text(path)
+        if text.lstrip()[0] == "{":
+            return _from_json(path.name, json.loads(text))
+    except AuditError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise AuditError(f"{path} is in no circuit format that we know ({error!r})") from error
-    return _cut(found, size, threshold)
+    lines = [line.partition("#")[0] for line in text.splitlines()]
+    header = re.compile(r"\W*(component|head|node|edge|name)s?\W*", re.IGNORECASE)
+    return _from_names(path.name, [line for line in lines if not header.fullmatch(line)])
 
 
 def _cut(found: Supplied, size: int | None, threshold: float | None) -> Supplied:
@@ -96,7 +100,7 @@ def _cut(found: Supplied, size: int | None, threshold: float | None) -> Supplied
         found = replace(
             found, members=[n for n in ranked if abs(found.scores[n]) >= (threshold or 0)]
         )
-    elif found.scores and len(found.members) in (0, len(found.scores)):
+    elif found.scores and not found.granularity and len(found.members) in (0, len(found.scores)):
         raise AuditError(
             f"{found.label} has scores but marks no circuit; add --circuit-size or "
             f"--circuit-threshold"

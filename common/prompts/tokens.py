@@ -20,7 +20,7 @@ class Encoder:
     n_vocab: int
 
     def encode(self, text: str) -> Tokens:
-        return tuple(self.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids)
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def is_one_token(self, word: str) -> bool:
         return len(self.encode(f"a {word}")) == len(self.encode("a")) + 1

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ _MAX_PULL = 0.75
 _WARM_UP = {"gaussian": 1.4, "trained": 2.4}
 # The shortest run ends near this error, and the step's bias has to stay below that too.
 _SMALLEST_ERROR = 0.06
-_OUTLIER = 16
+_OUTLIER = 100  # times the median force
 _CLIFF = 10  # nats: the posterior's density falls by e^-10
 
 
@@ -66,6 +67,16 @@ def _step_for(bias: float, kappa: float, gamma: float) -> float:
     return 2 * min(pull_for(bias, kappa), _MAX_PULL) / gamma
 
 
+class _Step(NamedTuple):
+    """A column of each array of `Draws`."""
+
+    losses: np.ndarray
+    forces: np.ndarray
+    folds: np.ndarray
+    tamed: np.ndarray
+    step_size: float
+
+
 class _Run:
     def __init__(
         self,
@@ -78,13 +89,13 @@ class _Run:
         start = normal(shape, plan.gamma**-0.5 if plan.start == "gaussian" else 0, generator)
         self.chains = Chains(loss, start, plan.n_beta, plan.gamma, generator, plan.sampler)
         self.plan, self.fold = plan, fold
-        self.history: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]] = []
-        self._observe(0)
+        self.history: list[_Step] = []
+        self._observe(plan.step_size or 1 / plan.gamma)
         self.first = 1
 
     @property
     def going(self) -> bool:
-        finite = np.isfinite(self.history[-1][:2]).all()
+        finite = np.isfinite([self.history[-1].losses, self.history[-1].forces]).all()
         return bool(finite) and len(self.history) < self.plan.max_steps
 
     @property
@@ -92,33 +103,24 @@ class _Run:
         return len(self.history) - self.first
 
     def warm_up(self, allowed_bias: float) -> float:
-        """Retunes the step after every move, from what the chains have seen lately.
-
-        A chain may start on a cliff that the posterior never visits. So that it sets no step and
-        is not flung afar, outlying forces are capped here, and only here: at what would move a
-        chain by 1 / sqrt(gamma), the width of the localisation.
-        """
+        """Retunes the step after every move, from what the chains have seen lately."""
         plan, pulled = self.plan, 0.0
         # Away from a minimum the mean has to settle too, which takes twice as long.
-        needed = _WARM_UP[plan.start] * (2 if (self.history[0][0] < 0).any() else 1)
+        needed = _WARM_UP[plan.start] * (2 if (self.history[0].losses < 0).any() else 1)
         while True:
-            window = min((len(self.history) + 1) // 2, 24)
-            recent = np.array([entry[:2] for entry in self.history[-window:]])
-            caps = _OUTLIER * np.median(np.abs(recent), axis=(0, 2))
-            losses, forces = np.minimum(recent, caps[:, None]).transpose(1, 0, 2)
-            kappa = curvature(losses, forces, plan.gamma)
+            recent = self.draws(last=min((len(self.history) + 1) // 2, 24))
+            # From so few draws, one outlier would set a step that never ends the warm-up.
+            forces = np.minimum(recent.forces, 16 * np.median(recent.forces))
+            kappa = curvature(recent.losses, forces, plan.gamma)
             # Bias sits in stiff directions, which forget it fast, so early steps may be longer.
             slack = 4 if pulled < 0.6 * needed and kappa > 1 else 1
             step = plan.step_size or _step_for(slack * allowed_bias, kappa, plan.gamma)
-            pull = step * plan.gamma / 2
+            pulled += step * plan.gamma / 2
             # The move to the first kept draw is the last of the warm-up.
-            if pulled + pull >= needed or not self.going:
+            if pulled >= needed or not self.going:
                 self.first = len(self.history)
                 return step
-            if plan.sampler == "corrected":
-                self.chains.cap_force(max(caps[1], plan.gamma / pull**2))
             self.advance(step, 1)
-            pulled += pull
 
     def discard(self, step: float, total_pull: float) -> None:
         self.advance(step, math.ceil(total_pull / (step * self.plan.gamma / 2)))
@@ -133,24 +135,39 @@ class _Run:
 
     def _observe(self, step: float) -> None:
         losses, forces = self.chains.observe()
-        undone = _on_a_cliff(losses) & (self.plan.sampler == "corrected")
-        if undone.any():
-            self.chains.undo(undone)
-            losses[undone], forces[undone] = (
-                self.history[-1][i][undone] if self.history else 0 for i in (0, 1)
-            )
-        self.history.append((losses, forces, self.fold(), undone, step))
+        tamed = np.zeros(len(losses), bool)
+        if self.plan.sampler == "corrected":
+            tamed = self._undo_cliffs(losses, forces) | self._cap_forces(forces, step)
+        self.history.append(_Step(losses, forces, self.fold(), tamed, step))
 
-    def draws(self) -> Draws:
-        losses, forces, folds, undone, steps = (np.array(x).T for x in zip(*self.history))
-        return Draws(losses, forces, folds, undone, steps, self.first)
+    def _undo_cliffs(self, losses: np.ndarray, forces: np.ndarray) -> np.ndarray:
+        """Takes back moves to where the posterior has no mass, and repeats the draw before.
 
+        Some early heads have walls thinner than one step's noise. The gradient gives no warning
+        of them, so a chain lands inside about once in a hundred steps, which doubles the mean.
+        """
+        excess = losses - np.median(losses)
+        fallen = excess > _CLIFF + 20 * np.median(np.abs(excess))
+        if fallen.any():
+            self.chains.undo(fallen)
+            before = self.history[-1][:2] if self.history else (0 * losses, 0 * forces)
+            losses[fallen], forces[fallen] = before[0][fallen], before[1][fallen]
+        return fallen
 
-def _on_a_cliff(losses: np.ndarray) -> np.ndarray:
-    """Chains whose loss is so far above the others' that the posterior has no mass there.
+    def _cap_forces(self, forces: np.ndarray, step: float) -> np.ndarray:
+        """On such a wall the gradient holds for a tiny distance, yet would fling the chain afar.
 
-    Some early heads have walls thinner than one step's noise. The gradient gives no warning of
-    them, so a chain lands inside about once in a hundred steps, which would double the mean.
-    """
-    excess = losses - np.median(losses)
-    return excess > _CLIFF + 20 * np.median(np.abs(excess))
+        An outlying force is cut to what moves it by 3 / sqrt(gamma). A lower cap would leave
+        chains lingering on the wall, and hide its curvature from the choice of the step.
+        """
+        usual = np.median([*(entry.forces for entry in self.history[-4:]), forces])
+        most = max(_OUTLIER * usual, 36 / (step**2 * self.plan.gamma))
+        capped = forces > most
+        if capped.any():
+            self.chains.cap_force(most)
+            forces[capped] = most
+        return capped
+
+    def draws(self, last: int = 0) -> Draws:
+        losses, forces, folds, tamed, steps = (np.array(x).T for x in zip(*self.history[-last:]))
+        return Draws(losses, forces, folds, tamed, steps, 0 if last else self.first)

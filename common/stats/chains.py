@@ -31,7 +31,7 @@ class Draws:
     losses: Float[np.ndarray, "chain step"]  # n_beta (L(w) - L(w0)) on the chain's minibatch
     forces: Float[np.ndarray, "chain step"]  # |n_beta grad L(w)|^2
     folds: Int[np.ndarray, "chain step"]  # which minibatch
-    undone: Bool[np.ndarray, "chain step"]  # the move hit a cliff, and the draw before it repeats
+    tamed: Bool[np.ndarray, "chain step"]  # on a cliff: the move was undone, or the force capped
     step_sizes: Float[np.ndarray, "step"]
     first: int
 
@@ -98,7 +98,7 @@ def summarise(draws: Draws, gamma: float, sampler: str, rel_error: float) -> Sum
     se = float(residuals.std(ddof=len(fold_means))) / math.sqrt(ess)
     pull = draws.step_sizes[draws.first :].mean() * gamma / 2
     kappa = curvature(losses, forces, gamma)
-    bias = abs(llc) * (relative_bias(pull, kappa, sampler) + draws.undone[:, draws.first :].mean())
+    bias = abs(llc) * (relative_bias(pull, kappa, sampler) + draws.tamed[:, draws.first :].mean())
     failures = {
         "biased": bias > se,
         # Flat directions forget their past in 1 / (2 pull) steps, whatever the loss shows so far.

@@ -64,7 +64,7 @@ class Pool:
                 elif self.deaths[key] >= TRIES or not self.jobs:
                     (self.queue / "todo" / key).unlink(missing_ok=True)
                     lost.append(waiting.pop(key).name)
-            time.sleep(0.02)
+            time.sleep(0.02 + len(waiting) / 1000)  # the folder may be on a shared file system
         if lost:
             raise AuditError(
                 f"workers died {TRIES} times ({self.last_words}), leaving undone: "

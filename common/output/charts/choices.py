@@ -117,7 +117,9 @@ def _thresholds(table: pd.DataFrame) -> Iterator[Figure]:
         "Size and faithfulness against the threshold",
         "For the circuits that we discover. The dashed line is the chosen threshold, and the "
         "shaded range is faithful.",
-        alt.hconcat(*(panel.properties(width=270) for panel in panels)),
+        alt.hconcat(*(panel.properties(width=270) for panel in panels)).resolve_scale(
+            color="independent"
+        ),
     )
     spelled = table[~table["components"].str.startswith("(")]
     cells = spelled.assign(component=spelled["components"].str.split()).explode("component")

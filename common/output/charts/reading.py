@@ -88,7 +88,7 @@ def figures(tables: Tables, roles: dict[str, str]) -> Iterator[Figure]:
         "Bars are 95% intervals, and the LLC's includes the choice of prompts. Hollow points are "
         "doubtful readings. Low and high LLC are relative to this circuit. Effects of both signs "
         "count as high CV wherever the point lies."
-        + f" {left_out} without a reading are left out."
+        + f" Left out for want of a reading: {left_out}."
         * bool(left_out),
         alt.layer(*layers).properties(width=_WIDTH, height=_HEIGHT),
     )
