@@ -58,18 +58,15 @@ def main():
     scoring = time.perf_counter() - start
     kept = set(job["circuit"])
     dropped = [edge for edge in model.edges if our_name(edge) not in kept]
-    ablated = [src_ablations(model, batch.corrupt, AblationType.RESAMPLE) for batch in loader]
     differences, faithfulness = [], 0
-    for batch, outputs in zip(loader, ablated):
-        with torch.inference_mode(), patch_mode(model, outputs, dropped):
+    for batch in loader:
+        ablated = src_ablations(model, batch.corrupt, AblationType.RESAMPLE)
+        with torch.inference_mode(), patch_mode(model, ablated, dropped):
             start = time.perf_counter()
             logits = model(batch.clean)[model.out_slice]
             faithfulness += time.perf_counter() - start
-        differences += (
-            (logits.gather(1, batch.answers) - logits.gather(1, batch.wrong_answers))
-            .flatten()
-            .tolist()
-        )
+        gaps = logits.gather(1, batch.answers) - logits.gather(1, batch.wrong_answers)
+        differences += gaps.flatten().tolist()
     by_edge = {our_name(edge): edge.prune_score(scores).item() for edge in model.edges}
     result = {
         "scoring": scoring,

@@ -2,7 +2,7 @@
 
     uv run python benchmarks/edges.py
 
-The 40 IOI prompts have one length, which auto-circuit needs and which spares it all padding.
+The 32 IOI prompts have one length, which auto-circuit needs and which spares it all padding.
 Faithfulness is the time for one more circuit of 2% of the edges, the ablated values being at hand.
 """
 
@@ -43,7 +43,7 @@ def main():
     for float32 in False, True:
         with load(Source("gpt2", float32=float32), "cpu") as model:
             task, edges = task_of(model, "ioi"), names(model.engine.shape, "edges")
-            prompts = [i for i, p in enumerate(task.prompts) if len(p.clean) == 17][:40]
+            prompts = [i for i, p in enumerate(task.prompts) if len(p.clean) == 17][:32]
             common = model.engine, task, prompts, "edges"
             found, scoring = timed(gradient_effects, *common, [SETTING], METRIC, None, repeats=3)
             scores = found["effects"].mean(0)[0, 0]

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from . import components
+from .errors import AuditError
 from .instruments import llc, overview, resample, sensitivity
 from .instruments.study import Findings, Study
 from .options import LLCOptions, Options, ResampleOptions, SensitivityOptions
@@ -42,10 +43,13 @@ def run(options: Options, inputs: Inputs, store: Store) -> Iterator[StoredRun]:
     with prepare(options, inputs, 0 if named_only else instrument.needs, stored=True) as prepared:
         for name in options.named if isinstance(options, LLCOptions) else ():
             components.parse(name, prepared[0].study.bench.runner.engine.shape)
+        discovers = not named_only and not (isinstance(options, LLCOptions) and options.circuit)
+        if discovers and (lacking := [p.study.lacking for p in prepared if p.study.lacking]):
+            raise AuditError(lacking[0])
         checks = [overview.task_table(each.study) for each in prepared]
         for each, check in zip(prepared, checks):
             study, tables = each.study, {"task_check": check}
-            if not named_only or study.has_circuit:
+            if not named_only or (study.splits and study.has_circuit):
                 tables["circuit_summary"] = overview.circuit_table(study)
             manifest = _manifest(instrument, each, "circuit_summary" in tables)
             if not store.has(manifest["run"]):
@@ -112,20 +116,22 @@ def _manifest(instrument: Instrument, prepared: Prepared, has_circuit: bool) -> 
 
 
 def _files(study: Study, has_circuit: bool) -> dict[str, str]:
-    bench, prompts = study.bench, study.bench.task.prompts
-    files = {"prompts.jsonl": as_json_lines([p.row for p in prompts], bench.corruption)}
-    if has_circuit:
-        found_on = study.origin or bench
+    bench, supplied = study.bench, study.supplied
+    files = {"prompts.jsonl": as_json_lines([p.row for p in bench.task.prompts], bench.corruption)}
+    if not has_circuit:
+        return files
+    marks = supplied.discovered_on if supplied else []
+    if found_on := study.origin if supplied else bench:
+        rows = [prompt.row for prompt in found_on.task.prompts[: found_on.task.n]]
+        files["discovery.jsonl"] = as_json_lines(rows, found_on.corruption)
+        marks = [row.mark for row in rows]
+    if supplied:
+        scores = supplied.scores
+    else:  # a mask's logits are no scores: halving a threshold on them would mean nothing
         scores = (
-            study.supplied.scores
-            if study.supplied
-            else dict(zip(bench.names, study.scores.tolist()))
+            {} if study.options.method == "mask" else dict(zip(bench.names, study.scores.tolist()))
         )
-        files["circuit.json"] = circuit_files.to_json(
-            study.circuit, scores, bench.runner.engine.shape, bench.nodes
-        )
-        if study.origin or not study.supplied:
-            files["discovery.jsonl"] = as_json_lines(
-                [p.row for p in found_on.task.prompts[: found_on.task.n]], found_on.corruption
-            )
-    return files
+    shape = bench.runner.engine.shape
+    return files | {
+        "circuit.json": circuit_files.to_json(study.circuit, scores, shape, bench.nodes, marks)
+    }

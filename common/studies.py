@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -41,46 +42,38 @@ def prepare(
 ) -> Iterator[list[Prepared]]:
     """`needs` is as in `prompts.loading.load`. Unless `stored`, nothing is written."""
     source = Source(options.model, options.revision, options.dtype, options.float32)
-    slurm = options.slurm and launch.Slurm(
-        options.slurm, options.slurm_minutes, options.slurm_cpus, options.slurm_gb
-    )
-    if slurm:
-        slurm.check()
-        devices = [(options.device or [str(find_device(None))])[0]] * options.slurm_jobs
-    else:
-        devices = [str(find_device(name)) for name in options.device or [None]]
+    devices, start = _workplaces(options)
     with ExitStack() as stack:
         model = stack.enter_context(load(source, "cpu" if options.spread else devices[0]))
         device = torch.device(devices[0]) if options.spread else model.engine.device
-        mixed = not options.float32 and (bool(slurm) or has_fast_bf16(device))
-        weights, arithmetic = (
-            model.fingerprint() if stored else "",
-            f"{device.type}, {'mixed' if mixed else 'float32'}",
-        )
-        shelf = Shelf(Path(options.out).expanduser().resolve() / "units") if stored else None
-        pool = None
+        # What hardware Slurm will hand out cannot be known from here.
+        mixed = not options.float32 and (bool(options.slurm) or has_fast_bf16(device))
+        arithmetic = f"{device.type}, {'mixed' if mixed else 'float32'}"
+        weights, shelf, pool = "", None, None
+        if stored:
+            weights = model.fingerprint()
+            shelf = Shelf(Path(options.out).expanduser().resolve() / "units")
         if shelf and options.spread:
-            threads = None if slurm else max(1, torch.get_num_threads() // len(devices))
-
-            def hire(queue: Path) -> list[Worker]:
-                return [
-                    Worker(source, weights, name, threads, shelf, queue, f"worker{index}")
-                    for index, name in enumerate(devices)
-                ]
-
-            pool = stack.enter_context(closing(Pool(shelf, hire, slurm or launch.processes)))
+            threads = None if options.slurm else max(1, torch.get_num_threads() // len(devices))
+            hire = partial(Worker, source, weights, threads, shelf)
+            pool = stack.enter_context(closing(Pool(shelf, devices, hire, start)))
         runner = Runner(model.engine, f"{weights}, {arithmetic}", shelf, pool)
-        about = {
-            "name": source.name,
-            "commit": model.commit,
-            "weights": weights,
-            "arithmetic": arithmetic,
-        }
+        about = {"name": source.name, "commit": model.commit}
+        about |= {"weights": weights, "arithmetic": arithmetic}
         found = [_study(options, inputs, origin, model, runner, needs) for origin in inputs.tasks]
         yield [
             Prepared(study, about, origin.given, skipped)
             for origin, (study, skipped) in zip(inputs.tasks, found)
         ]
+
+
+def _workplaces(options: Options) -> tuple[list[str], launch.Launcher]:
+    """A device for each worker, and how to start them."""
+    if not options.slurm:
+        return [str(find_device(name)) for name in options.device or [""]], launch.processes
+    slurm = launch.Slurm(options.slurm, options.slurm_minutes, options.slurm_cpus, options.slurm_gb)
+    slurm.check()
+    return list(options.device or [str(find_device(""))]) * options.slurm_jobs, slurm
 
 
 def _study(
@@ -101,11 +94,17 @@ def _study(
     if seen:
         if bench.corruption and not seen.corruptions:
             raise AuditError("the --discovery-prompts have no column `corrupted`")
-        named = bench.corruption if bench.corruption in seen.corruptions else None
-        found_on = Bench(runner, seen, nodes, _corruption(seen, named))
+        same = _matching(seen, bench.corruption)
+        found_on = Bench(runner, seen, nodes, same or _corruption(seen, None))
+        if bench.corruption and not same and len(seen.corruptions) > 1:
+            raise AuditError(
+                f"the --discovery-prompts have no corruption {bench.corruption!r} to compare with "
+                f"the task's; they have {', '.join(seen.corruptions)}"
+            )
         check_token_ids(found_on)
     check_token_ids(bench)
-    study = Study(options, bench, inputs.circuit, found_on)
+    splits = needs > 0 or len(task.prompts) == loading.POOL * task.n
+    study = Study(options, bench, inputs.circuit, found_on, splits)
     if inputs.circuit:
         _ = study.circuit  # checks it against the model
     return study, skipped
@@ -114,8 +113,13 @@ def _study(
 def _corruption(task: Task, name: str | None) -> str:
     if name is None:
         return next(iter(task.corruptions), "")
-    for known in task.corruptions:
-        if name.lower() in (known.lower(), known.removeprefix("corrupted_")):
-            return known
+    if known := _matching(task, name):
+        return known
     choices = ", ".join(task.corruptions) or "none, as it has no column `corrupted`"
     raise AuditError(f"{task.name} has no corruption {name!r}; choose from {choices}")
+
+
+def _matching(task: Task, name: str) -> str:
+    """A file has the corruption `swap` in the column `corrupted_swap`."""
+    by_short_name = {known.lower().removeprefix("corrupted_"): known for known in task.corruptions}
+    return by_short_name.get(name.lower().removeprefix("corrupted_"), "")

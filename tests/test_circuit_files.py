@@ -86,3 +86,11 @@ def test_mistakes_are_named(typed, message):
     with pytest.raises(AuditError, match=message):
         found = read([typed])
         found.circuit(GPT2, "gpt2", found.nodes)
+
+
+def test_a_graph_of_node_scores_is_a_circuit_of_nodes(tmp_path):
+    nodes = {"input": {}, "a1.h2": {"score": -3}, "m0": {"score": 1}, "a0.h0": {"score": 0}}
+    given = graph(tmp_path, [], nodes=nodes, edges={name: {"score": 0} for name in SCORES})
+    assert read(given, size=2).members == ["L1H2", "L0MLP"]
+    with pytest.raises(AuditError, match="only 2 components"):
+        read(given, size=3)

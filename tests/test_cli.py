@@ -22,7 +22,7 @@ def test_a_miniature_run(name, toy):
     extra, words = SCRIPTS[name]
     done = python(name, *flags(toy), *extra)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("toy: accuracy")
+    assert done.stdout.splitlines()[1].startswith("toy: accuracy")
     assert words in " ".join(done.stdout.split())
     assert str(toy["out"]) in done.stdout
     assert "%|" in done.stderr

@@ -238,3 +238,27 @@ def test_a_task_that_the_model_cannot_do_stops_the_run(toy, tmp_path):
     swapped.to_csv(tmp_path / "swapped.csv")
     with pytest.raises(AuditError, match="cannot do swapped"):
         common.resample(**toy | {"tasks": tmp_path / "swapped.csv"})
+
+
+def test_our_own_circuit_knows_its_discovery_prompts(toy, tmp_path):
+    toy |= {"tasks": "sva", "skip_task_check": True, "corruption": "noun", "n_subsets": 10}
+    found = common.resample(**toy, n_prompts=20)["circuit_summary"]
+    run = toy["out"] / "runs" / found["run"].item()
+    for n, unseen in (20, True), (8, False):
+        again = common.resample(**toy, n_prompts=n, circuit=run / "circuit.json")
+        assert again["circuit_summary"]["heldout_unseen"].item() == unseen
+    # Under another corruption, the saved prompts are scored with that one too.
+    toy |= {"corruption": "both", "circuit": run / "circuit.json", "n_prompts": 20}
+    toy |= {"metric": "kl", "cv_method": "ig", "float32": True}
+    del toy["n_subsets"]
+    saved = common.sensitivity(**toy, discovery_prompts=run / "discovery.jsonl")
+    direct = common.sensitivity(**toy)
+    columns = [tables["29_alternatives"]["faithfulness_discovery"][0] for tables in (saved, direct)]
+    assert columns[0] == pytest.approx(columns[1], abs=1e-4)
+
+
+def test_an_llc_of_named_components_leaves_the_verdicts_alone(toy):
+    common.resample(**toy, n_subsets=10)
+    before = (toy["out"] / "verdicts.csv").read_bytes()
+    assert "circuit_summary" not in common.llc(**toy | QUICK, components="L2H0")
+    assert (toy["out"] / "verdicts.csv").read_bytes() == before

@@ -168,8 +168,8 @@ def test_a_mask_finds_the_heads_that_matter(folder_of, prompts_csv, tmp_path, mo
         gentle, harsh = (
             learn_mask(
                 two_heads.engine, task, range(8), "heads", setting, "logit_diff", 1, penalty, 0
-            )["gates"]
+            )["logits"]
             for penalty in (0.01, 100)
         )
-    assert np.flatnonzero(gentle > 0.5).tolist() == [1, 7]
-    assert not (harsh > 0.5).any()
+    assert np.flatnonzero(gentle > 0).tolist() == [1, 7]
+    assert not (harsh > 0).any()

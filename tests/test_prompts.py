@@ -105,6 +105,7 @@ def test_answers_stay_text_and_are_tokenised_in_context(read, model_of):
         ["The a", "The I", "NA", "None"],
         ["The 13", "The 007", "64", " true"],
         ["A a", "A I", "007", '["hat", "key"]'],
+        ['A a "', 'A I "', "The", " hat"],
     ]
     found = {
         p.row.clean: [model_of().tokenizer.decode([t]) for t in p.correct + p.incorrect]
@@ -114,6 +115,7 @@ def test_answers_stay_text_and_are_tokenised_in_context(read, model_of):
         "The a": [" NA", " None"],
         "The 13": ["64", " true"],
         "A a": [" 007", " hat", " key"],
+        'A a "': ["The", " hat"],
     }
 
 

@@ -153,4 +153,6 @@ def test_the_step_rule_inverts_the_bias_formula():
 def test_the_prompt_error_leaves_out_monte_carlo_noise():
     rng = np.random.default_rng(0)
     losses = rng.normal(1, 0.5, 2000) + rng.normal(0, 2, (16, 2000))
-    assert prompt_error(losses) == pytest.approx(0.5 / 2000**0.5, rel=0.1)
+    assert prompt_error(losses, range(2000)) == pytest.approx(0.5 / 2000**0.5, rel=0.1)
+    repeated = prompt_error(np.repeat(losses, 4, axis=1), np.repeat(range(2000), 4))
+    assert repeated == pytest.approx(prompt_error(losses, range(2000)))

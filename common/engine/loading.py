@@ -35,7 +35,7 @@ class Source:
     def name(self) -> str:
         if not isinstance(self.model, str):
             return str(self.model.cfg.model_name)
-        name = Path(self.model).resolve().name if Path(self.model).is_dir() else self.model
+        name = Path(self.model).as_posix()
         return f"{name}@{self.revision}" if self.revision else name
 
 
@@ -92,7 +92,7 @@ def _boot(source: Source, device: torch.device) -> tuple[Any, torch.Tensor]:
     dtype = getattr(torch, source.dtype)
     with _quiet():
         try:
-            model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 source.model,
                 dtype=dtype,
                 attn_implementation="eager",
@@ -106,6 +106,7 @@ def _boot(source: Source, device: torch.device) -> tuple[Any, torch.Tensor]:
                 f"cannot load the model {source.name!r}; give a Hugging Face name such as gpt2, or "
                 f"a folder with a model and its tokenizer ({first_line(error)})"
             ) from error
+        model, report = loaded
         if report["missing_keys"]:
             missing = min(report["missing_keys"])
             raise AuditError(f"the weights of {source.name!r} are incomplete: {missing} is missing")

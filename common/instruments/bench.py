@@ -132,6 +132,8 @@ class Bench:
                 )
             every = range(len(self.names))
             return np.stack([self.exact(prompts, every, s, metrics) for s in settings], axis=1)
+        if method == "ig" and not self.corruption:
+            raise AuditError(f"ig starts from corrupted prompts, and {self.task.name} has none")
         found = self.by_prompt(
             f"{method} effects",
             scoring.gradient_effects,

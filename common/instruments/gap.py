@@ -75,7 +75,7 @@ def measure(study: Study) -> dict[str, pd.DataFrame]:
     ]
     alternatives = _alternatives(choices, discovery, heldout, seen)
     picked = {
-        switch: choices[int(rows["faithfulness_discovery"].idxmin())]
+        str(switch): choices[rows["faithfulness_discovery"].nsmallest(1).index[0]]
         for switch, rows in alternatives.dropna(subset="faithfulness_discovery").groupby("switch")
         if switch in SWITCHES[1:]
     }

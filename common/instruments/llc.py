@@ -54,7 +54,7 @@ def measure(study: Study, options: LLCOptions) -> Findings:
     table = table.assign(**llc_context.relative(table))
     for frame in table, curvature:
         inside = [None if members is None else name in members for name in frame["component"]]
-        frame.insert(1, "in_circuit", pd.array(inside, dtype="boolean"))
+        frame.insert(1, "in_circuit", pd.Series(inside, dtype="boolean"))
     tables = {"10_llc": table, "10_spectrum": curvature, "10_traces": sampler.traces(table)}
     if len(plans) > 1:
         tables["10_curves"] = pd.concat(runs, ignore_index=True)
@@ -130,10 +130,10 @@ class _Sampler:
             )
             for t, plan in zip(targets, plans)
         ]
-        rows = []
+        rows, families = [], [self.bench.task.families[i] for i in prompts]
         for target, plan, raw in zip(targets, plans, self.bench.run("LLC", units)):
             self.draws |= {f"{label}/{target.name}/{key}": value for key, value in raw.items()}
-            rows.append({"component": target.name, "kind": target.kind} | _row(raw, plan))
+            rows.append({"component": target.name, "kind": target.kind} | _row(raw, plan, families))
             rows[-1]["parts"] = " ".join(map(str, target.parts)) if len(target.parts) > 1 else ""
         return pd.DataFrame(rows)
 
@@ -168,13 +168,13 @@ class _Sampler:
         return pd.concat(frames, ignore_index=True)
 
 
-def _row(raw: dict[str, np.ndarray], plan: Plan) -> dict[str, Any]:
+def _row(raw: dict[str, np.ndarray], plan: Plan, families: list[int]) -> dict[str, Any]:
     draws = Draws.of(raw)
     found = chains.summarise(draws, plan.gamma, plan.sampler, plan.rel_error)
     steps, n = raw["by_prompt"].shape
     kept = (np.arange(steps) >= draws.first) & ~draws.tamed.any(0)
     return asdict(found) | {
-        "llc_se_prompts": chains.prompt_error(raw["by_prompt"][kept]),
+        "llc_se_prompts": chains.prompt_error(raw["by_prompt"][kept], families),
         "n_params": int(raw["n_params"]),
         "bits": found.llc * math.log2(n),
         "bits_se": found.llc_se * math.log2(n),

@@ -59,7 +59,7 @@ def measure(study: Study) -> dict[str, pd.DataFrame]:
 def _effects(study: Study) -> dict[tuple[str, str], np.ndarray]:
     bench = study.bench
     methods = ["ap"] + ["ig"] * bool(bench.corruption) + ["exact"] * (bench.nodes != "edges")
-    found = {}
+    found: dict[tuple[str, str], np.ndarray] = {}
     for method in methods:
         metrics = [metric for metric in METRICS if (method, metric) != ("ap", "kl")]
         effects = bench.effects(bench.task.discovery, method, [study.setting], metrics)

@@ -49,10 +49,10 @@ def task_table(study: Study) -> pd.DataFrame:
         ]
     rows = []
     for name, prompts in parts:
-        right = int((values[prompts, 0] > 0).sum())
-        lo, hi = intervals.proportion(right, len(prompts))
+        accuracy = float((values[prompts, 0] > 0).mean())
+        lo, hi = intervals.proportion(accuracy, len({task.families[i] for i in prompts}))
         means = intervals.mean(study.bench.sample(values[prompts], prompts.tolist()))
-        row = {"structure": name, "n_prompts": len(prompts), "accuracy": right / len(prompts)}
+        row = {"structure": name, "n_prompts": len(prompts), "accuracy": accuracy}
         row |= {"accuracy_lo": lo, "accuracy_hi": hi, **means[0].columns("logit_diff")}
         rows.append(row | {"metric": metric, **means[1].columns("value")})
         if not rows[1:] or len(parts) <= _MOST_STRUCTURES_SHOWN + 1:
@@ -90,8 +90,7 @@ def circuit_table(study: Study) -> pd.DataFrame:
         "corruption": study.setting.corruption,
         "n_discovery": task.n,
         "n_heldout": len(task.heldout),
-        # A supplied circuit may have been fitted to the very prompts that we call held out.
-        "heldout_unseen": not supplied or task.generated or bool(study.origin),
+        "heldout_unseen": _heldout_unseen(study),
     }
     log.info(
         f"{task.name}: n = {task.n}, and the circuit has {len(circuit)} of {size} {bench.nodes}"
@@ -101,8 +100,8 @@ def circuit_table(study: Study) -> pd.DataFrame:
         row |= {"discovered_size": ours.sum(), "overlap": (ours & theirs).sum()}
         row |= {"overlap_jaccard": jaccard(ours, theirs)}
     found = kept = UNDEFINED
-    reason = study.lacking or "no prompts are left to hold out"
-    if len(task.heldout) > 1 and not study.lacking:
+    reason = "no prompts are left to hold out" if study.can_ablate else study.lacking
+    if len(task.heldout) > 1 and study.can_ablate:
         sample = study.scored("faithfulness", task.heldout, [circuit])
         found, kept = faithfulness(sample)[0], recovered(sample)[0]
         reason = (
@@ -110,3 +109,13 @@ def circuit_table(study: Study) -> pd.DataFrame:
         )
     row |= found.columns("faithfulness") | kept.columns("recovered")
     return one_row(row | {"reason": reason})
+
+
+def _heldout_unseen(study: Study) -> bool:
+    """A supplied circuit may have been fitted to the very prompts that we call held out."""
+    task, supplied = study.bench.task, study.supplied
+    if not supplied or study.origin:
+        return True
+    if supplied.discovered_on:
+        return not {task.prompts[i].row.mark for i in task.heldout} & set(supplied.discovered_on)
+    return task.generated

@@ -72,7 +72,7 @@ def _variation(
     found = variation(draws, [setting.ablation for setting in every])
     table = pd.DataFrame({"component": names, "in_circuit": pd.Index(names).isin(members)} | found)
     if len({setting.corruption for setting in every} - {""}) < 2:
-        table[[name for name in table if str(name).startswith("share_corruption")]] = np.nan
+        table.loc[:, table.columns.str.startswith("share_corruption")] = np.nan
         table["reason"] = (
             table["reason"] + "; share_corruption needs a second corruption"
         ).str.lstrip("; ")

@@ -46,6 +46,7 @@ class Study:
     bench: Bench
     supplied: Supplied | None
     origin: Bench | None  # the prompts that a supplied circuit was found on
+    splits: bool  # the first n prompts are those on which the other scripts discover
 
     @property
     def setting(self) -> Setting:
@@ -63,10 +64,13 @@ class Study:
         return "ig" if self.bench.corruption else "ap"
 
     @property
+    def can_ablate(self) -> bool:
+        return bool(self.bench.corruption) or not ABLATIONS[self.options.ablation].takes_corruption
+
+    @property
     def lacking(self) -> str:
-        """Why patching as asked is impossible on these prompts, if it is."""
-        wants = self.options.method == "ig" or ABLATIONS[self.options.ablation].takes_corruption
-        if self.bench.corruption or not wants:
+        """Why no circuit can be discovered as asked on these prompts, if none can."""
+        if self.can_ablate and (self.bench.corruption or self.options.method != "ig"):
             return ""
         return (
             f"{self.bench.task.name} has no column `corrupted`, which --method ig and the corrupt "
@@ -96,7 +100,7 @@ class Study:
     def discover(self, searches: Sequence[Search], pool: Sequence[int]) -> list[Circuit]:
         """`pool` holds every search's prompts, so that their effects are computed once."""
         if self.options.method == "mask":
-            return [Circuit.where(gates > 0.5) for gates in self.masks(searches, pool)]
+            return [Circuit.where(logits > 0) for logits in self.masks(searches, pool)]
         effects = self.effects(pool)
         return [
             Circuit.where(effects.select(np.isin(pool, s.prompts), s.threshold)) for s in searches
@@ -120,7 +124,7 @@ class Study:
             )
             for index, search in enumerate(searches)
         ]
-        return [result["gates"] for result in self.bench.run("masks", units)]
+        return [result["logits"] for result in self.bench.run("masks", units)]
 
     @cached_property
     def discovered(self) -> Circuit:
@@ -137,7 +141,9 @@ class Study:
 
     @property
     def has_circuit(self) -> bool:
-        return bool(self.supplied) or (not self.lacking and len(self.discovered) > 0)
+        return bool(self.supplied) or (
+            self.splits and not self.lacking and len(self.discovered) > 0
+        )
 
     @cached_property
     def circuit(self) -> Circuit:

@@ -10,6 +10,8 @@ from .reading import reading
 from .store import StoredRun, labelled
 from .verdicts import Verdict, verdicts
 
+_PRECEDENCE = "llc", "resample", "sensitivity"
+
 
 @dataclass(frozen=True)
 class Dossier:
@@ -22,13 +24,13 @@ class Dossier:
     @property
     def slug(self) -> str:
         """Safe as a file name, whatever the model and task are called."""
-        words = re.sub(r"[^A-Za-z0-9]+", "-", " ".join(self.last.subject)).strip("-")[:80]
+        words = re.sub(r"[^A-Za-z0-9]+", "-", " ".join(self.last.subject)).strip("-")[-80:]
         return f"{words}-{self.last.manifest['circuit'][:6]}"
 
     @cached_property
     def measured(self) -> dict[str, pd.DataFrame]:
-        """Tables that every script writes come from script 29, which the verdicts lean on most."""
-        runs = sorted(self.runs.values(), key=lambda run: run.instrument == "sensitivity")
+        """Tables that every script writes come from the one that the verdicts lean on most."""
+        runs = sorted(self.runs.values(), key=lambda run: _PRECEDENCE.index(run.instrument))
         return {stem: table for run in runs for stem, table in run.tables.items()}
 
     @cached_property

@@ -101,10 +101,10 @@ def resample(tables: Tables) -> list[str]:
         sentences.append(f"Prompts needed for a Jaccard of 0.8: {words[0]}; of 0.9: {words[1]}.")
     templates = tables["35_templates"]
     if "change" in templates and templates["change"].notna().any():
-        worst = templates.loc[templates["change"].idxmin()]
+        worst = templates.nsmallest(1, "change").iloc[0]
         sentences.append(
-            f"The structure that loses most when held out of discovery is '{worst['structure']}', at "
-            f"{shown(worst, 'change', '+')}."
+            "The structure that loses most when held out of discovery is "
+            f"'{worst['structure']}', at {shown(worst, 'change', '+')}."
         )
     elif len(templates) == 1:
         sentences.append(f"No template was held out: that {templates['reason'].iloc[0]}.")
@@ -118,9 +118,8 @@ def reading(tables: Tables) -> list[str]:
     counts = Counter(table["reading"].replace("", "without a reading")).most_common()
     listed = ", ".join(f"{count} {name}" for name, count in counts)
     return [
-        f"The circuit's components read as {listed}; {table['doubtful'].sum()} readings are doubtful. Low "
-        f"and "
-        "high LLC are relative to this circuit."
+        f"The circuit's components read as {listed}; {table['doubtful'].sum()} readings are "
+        "doubtful. Low and high LLC are relative to this circuit."
     ]
 
 

@@ -152,7 +152,7 @@ def _unchanged(tables: Tables, question: str, switch: str) -> Verdict:
     answer: Answer = (
         "no" if "no" in answers.values else "yes" if (answers == "yes").all() else "undecided"
     )
-    worst = rows.loc[rows["change"].abs().idxmax()]
+    worst = rows.iloc[int(rows["change"].abs().argmax())]
     sentence = f"With {worst['alternative']}, faithfulness changes by {shown(worst, 'change', '+')}"
     sentence += f", the most of {len(rows)} alternatives." if len(rows) > 1 else "."
     if switch == "hyperparam" and not tables["circuit_summary"]["supplied"].iloc[0]:

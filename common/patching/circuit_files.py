@@ -26,6 +26,7 @@ class Supplied:
     roles: dict[str, str] = field(default_factory=dict)
     cfg: dict[str, Any] = field(default_factory=dict)
     granularity: Nodes | None = None  # known only for a circuit that we wrote
+    discovered_on: list[str] = field(default_factory=list)  # so are its prompts' marks
 
     @property
     def nodes(self) -> Nodes:
@@ -94,8 +95,8 @@ def _cut(found: Supplied, size: int | None, threshold: float | None) -> Supplied
     if size or threshold:
         if not found.scores:
             raise AuditError(f"{found.label} has no scores to apply a size or threshold to")
-        if size and size > len(found.scores):
-            raise AuditError(f"{found.label} scores only {len(found.scores)} components")
+        if size and size > (scored := sum(map(bool, found.scores.values()))):
+            raise AuditError(f"{found.label} gives only {scored} components a score other than 0")
         ranked = sorted(found.scores, key=lambda name: -abs(found.scores[name]))[:size]
         found = replace(
             found, members=[n for n in ranked if abs(found.scores[n]) >= (threshold or 0)]
@@ -142,21 +143,27 @@ def _from_roles(label: str, spec: dict[str, Any]) -> Supplied:
 
 
 def _from_json(label: str, graph: dict[str, Any]) -> Supplied:
+    about = {"cfg": graph.get("cfg", {}), "discovered_on": graph.get("discovered_on", [])}
     if "components" in graph:
         scores = {_canonical(name): float(x) for name, x in graph.get("scores", {}).items()}
         found = _from_names(label, graph["components"])
-        return replace(
-            found, scores=scores, cfg=graph.get("cfg", {}), granularity=graph.get("nodes")
-        )
+        return replace(found, scores=scores, granularity=graph.get("nodes"), **about)
+    edges, nodes = (_from_entries(label, graph.get(key, {})) for key in ("edges", "nodes"))
+    # A graph of node scores lists every edge too, with a score of 0.
+    of_nodes = not graph.get("edges") or (nodes.scores and not edges.scores)
+    return replace(nodes if of_nodes else edges, **about)
+
+
+def _from_entries(label: str, listed: dict[str, Any]) -> Supplied:
     entries = {
         _canonical(name): entry if isinstance(entry, dict) else {"in_graph": entry}
-        for name, entry in (graph.get("edges") or graph["nodes"]).items()
+        for name, entry in listed.items()
         if name not in ("input", "logits")
     }
-    scores = {n: float(e["score"]) for n, e in entries.items() if e.get("score") is not None}
-    members = [name for name, entry in entries.items() if entry.get("in_graph")]
+    scores = {name: float(entry.get("score") or 0) for name, entry in entries.items()}
     scores = {name: score for name, score in scores.items() if np.isfinite(score)}
-    return Supplied(label, members, scores, cfg=graph.get("cfg", {}))
+    members = [name for name, entry in entries.items() if entry.get("in_graph")]
+    return Supplied(label, members, scores if any(scores.values()) else {})
 
 
 def _cfg(shape: Shape) -> dict[str, Any]:
@@ -171,20 +178,27 @@ def spelled(circuit: Circuit, names: list[str]) -> list[str]:
     return [names[i] + f"@{at}" * bool(at) for i, at in sorted([*everywhere, *circuit.positions])]
 
 
-def to_json(circuit: Circuit, scores: dict[str, float], shape: Shape, nodes: Nodes) -> str:
+def to_json(
+    circuit: Circuit,
+    scores: dict[str, float],
+    shape: Shape,
+    nodes: Nodes,
+    discovered_on: Sequence[str] = (),
+) -> str:
     """Edges as an EAP-IG / MIB graph, and anything else in our own short form."""
     names = components.names(shape, nodes)
     members = spelled(circuit, names)
+    about = {"cfg": _cfg(shape), "discovered_on": discovered_on}
     if nodes != "edges":
         graph = {"nodes": nodes, "components": members, "scores": scores}
-        return json.dumps({"cfg": _cfg(shape)} | graph, indent=1)
+        return json.dumps(about | graph, indent=1)
     kept = set(members)
     touched = {end for edge in members for end in edge.partition("<")[0].split("->")}
     vertices = {
         name: {"in_graph": name in touched} for name in [*components.writers(shape), "logits"]
     }
     edges = {name: {"score": scores.get(name, 0.0), "in_graph": name in kept} for name in names}
-    return json.dumps({"cfg": _cfg(shape), "nodes": vertices, "edges": edges})
+    return json.dumps(about | {"nodes": vertices, "edges": edges})
 
 
 def published_roles(shape: Shape, model_type: str, task: str) -> dict[str, str]:

@@ -39,7 +39,7 @@ def learn_mask(
     penalty: float,
     seed: int,
 ) -> dict[str, np.ndarray]:
-    """`gates[component]`, between 0 and 1. The circuit is what lies above a half."""
+    """Each gate's `logits[component]`. The circuit is those above 0: more open than shut."""
     level, rng = level_of(engine, nodes), stream(seed, "mask")
     logits = torch.full((len(names(engine.shape, nodes)),), _START, device=engine.device)
     optimizer = torch.optim.Adam([logits.requires_grad_()], lr=_RATE)
@@ -67,7 +67,7 @@ def learn_mask(
             if loss.requires_grad:  # not so where every gate is shut or wide open
                 loss.backward(inputs=[logits])
         optimizer.step()
-    return {"gates": _gate(logits).detach().cpu().numpy()}
+    return {"logits": logits.detach().cpu().numpy()}
 
 
 def _gate(logits: torch.Tensor) -> torch.Tensor:

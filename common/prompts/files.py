@@ -169,13 +169,14 @@ def _header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
 
 
 def as_json_lines(rows: list[Row], corruption: str) -> str:
-    """In a form that `read_rows` reads back, with `corruption` as the default one."""
+    """In a form that `read_rows` reads back, with `corruption` first."""
     lines = []
     for row in rows:
         record: Record = {"clean": row.clean}
-        for name, text in row.corrupted.items():
-            suffix = "" if name == corruption else "_" + name.removeprefix("corrupted_")
-            record[f"corrupted{suffix}"] = text
+        for name in sorted(row.corrupted, key=lambda name: name != corruption):
+            record[name if _CORRUPTED.fullmatch(name) else f"corrupted_{name}"] = row.corrupted[
+                name
+            ]
         style = 1 if isinstance(row.correct[0], int) else 2 if row.own_spaces else 0
         record |= {COLUMNS[side][style]: getattr(row, side) for side in ("correct", "incorrect")}
         lines.append(json.dumps(record | {"structure": row.structure}, ensure_ascii=False) + "\n")

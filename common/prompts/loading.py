@@ -41,10 +41,12 @@ def find(task: str) -> Origin:
         raise AuditError(
             f"there is no task or file {task!r}; choose from {', '.join(known)}, or give a file"
         )
+    namesake = path.stem in known and not path.samefile(known[path.stem])
+    name = path.name if namesake else path.stem
     if path.suffix.lower() == ".toml":
         read_toml(path)
-        return Origin(task, path.stem, path, None, {})
-    return Origin(task, path.stem, path, *read_rows(path))
+        return Origin(task, name, path, None, {})
+    return Origin(task, name, path, *read_rows(path))
 
 
 def load(
@@ -116,6 +118,9 @@ def _tokenise(origin: Origin, encoder: Encoder) -> tuple[list[Prompt], dict[int,
         log.info("%s: merged %d duplicate row(s)", origin.path, merged)
     if not distinct:
         raise AuditError(f"{origin.path} has no usable prompts; at least {MIN_N} are needed")
+    first = next(iter(distinct.values()))
+    answers = [encoder.tokenizer.decode(side[:1]) for side in (first.correct, first.incorrect)]
+    log.info("%s: row %d compares the tokens %r and %r", origin.path, first.row.number, *answers)
     return [distinct[key] for key in sorted(distinct)], skipped
 
 

@@ -21,6 +21,11 @@ class Row:
     number: int = 0  # the row or record in its file
     own_spaces: bool = False  # the answers are to be taken exactly as written
 
+    @property
+    def mark(self) -> str:
+        """Recognises the clean text without giving it away."""
+        return hashlib.sha256(self.clean.encode()).hexdigest()[:12]
+
 
 @dataclass(frozen=True, eq=False)
 class Prompt:

@@ -74,8 +74,9 @@ class Encoder:
             return answer
         if not row.own_spaces and answer.strip(" "):
             word = answer.strip(" ")
-            spaced = answer[0] == " " or row.clean[-1] == " " or _takes_a_space(prompt[-1], word[0])
-            answer = " " + word if spaced and not prompt[-1].isspace() else word
+            moved = row.clean != prompt  # the prompt's trailing space
+            spaced = answer[0] == " " or moved or _takes_a_space(prompt, word[0])
+            answer = " " + word if spaced and prompt[-1] != " " else word
         before, after = self.encode(prompt), self.encode(prompt + answer)
         if after[:-1] == before:
             return after[-1]
@@ -86,10 +87,14 @@ class Encoder:
         raise Unusable("an answer is several tokens")
 
 
-def _takes_a_space(last: str, first: str) -> bool:
-    """Whether running text has a space between these two characters."""
+def _takes_a_space(prompt: str, first: str) -> bool:
+    """Whether running text has a space between the prompt and an answer's first character."""
+    last = prompt[-1]
+    opens_a_quote = last in "\"'" and not prompt[-2:-1].strip()
     return not (
-        (last.isdigit() and first.isdigit())
+        last.isspace()
+        or opens_a_quote
+        or (last.isdigit() and first.isdigit())
         or last in "([{/-_$#@\N{LEFT DOUBLE QUOTATION MARK}"
         or first in ".,;:!?)]}'%"
         or unicodedata.east_asian_width(last) in "WF"

@@ -34,11 +34,11 @@ def draw_chains(
         n_folds = n_chains if len(prompts) >= n_chains else 1
     else:
         n_chains, n_folds = 4, 1  # as published: every chain on the full batch
-    label = seed, *map(str, components)
+    seed = derive(seed, *components)
     restricted = RestrictedLoss(
-        _folds(engine, task, prompts, n_folds), restriction, loss, stream(*label, "folds")
+        _folds(engine, task, prompts, n_folds), restriction, loss, stream(seed, "folds")
     )
-    generator = torch.Generator(engine.device).manual_seed(derive(*label, "noise"))
+    generator = torch.Generator(engine.device).manual_seed(derive(seed, "noise"))
     draws = sample(restricted, (n_chains, size), plan, generator, lambda: restricted.dealt)
     by_prompt = plan.n_beta * np.array(restricted.by_prompt, np.float32)
     fields = asdict(draws) | {"by_prompt": by_prompt, "n_params": size}

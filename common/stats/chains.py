@@ -1,7 +1,9 @@
 """An LLC, its errors and its status, as pure functions of raw SGLD draws."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -36,7 +38,7 @@ class Draws:
     first: int
 
     @classmethod
-    def of(cls, stored: dict[str, np.ndarray]) -> "Draws":
+    def of(cls, stored: dict[str, Any]) -> "Draws":
         return cls(*(stored[field.name][()] for field in fields(cls)))
 
 
@@ -118,13 +120,16 @@ def summarise(draws: Draws, gamma: float, sampler: str, rel_error: float) -> Sum
     return Summary(status, llc, se, lo, hi, r_hat, ess, bias, kappa)
 
 
-def prompt_error(losses: Float[np.ndarray, "step prompt"]) -> float:
+def prompt_error(losses: Float[np.ndarray, "step prompt"], families: Sequence[int]) -> float:
     """The standard error due to the choice of prompts.
 
     The two halves of the run have independent noise, so their covariance over prompts is the
-    variance of the prompts' true mean losses.
+    variance of the prompts' true mean losses. Prompts of one family count as one.
     """
-    if len(losses) < 2 or not np.isfinite(losses).all():
+    family = np.unique(families, return_inverse=True)[1]
+    if len(losses) < 2 or not family.any() or not np.isfinite(losses).all():
         return math.nan
-    early, late = (half.mean(0) for half in np.array_split(losses, 2))
-    return math.sqrt(max(np.cov(early, late)[0, 1], 0) / losses.shape[1])
+    early, late = (
+        np.bincount(family, half.mean(0) - half.mean()) for half in np.array_split(losses, 2)
+    )
+    return math.sqrt(max(np.cov(early, late)[0, 1], 0) * len(early)) / len(family)

@@ -29,8 +29,10 @@ def faithfulness(sample: Sample) -> Estimate:
 
 
 def recovered(sample: Sample) -> Estimate:
-    """m(C) / m(full)."""
-    defined = jackknife(lambda m: m[..., 1], sample).clear_of_zero()
+    """m(C) / m(full). Under `kl`, m(full) is 0 but for rounding."""
+    means = jackknife(lambda m: m, sample)
+    full, empty = means[..., 1], means[..., 2]
+    defined = full.clear_of_zero() & (np.abs(full.value) > 1e-4 * np.abs(empty.value))
     return jackknife(lambda m: m[..., 0] / m[..., 1], sample).where(defined)
 
 

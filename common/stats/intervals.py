@@ -107,9 +107,9 @@ def percentiles(name: str, resampled: Float[np.ndarray, "resample ..."]) -> dict
     return {f"{name}_lo": lo, f"{name}_hi": hi}
 
 
-def proportion(successes: int, n: int) -> tuple[float, float]:
+def proportion(share: float, n: int) -> tuple[float, float]:
     """Wilson's interval, which stays wide at 0 and at n."""
-    z2 = 1.96**2
+    z2, successes = 1.96**2, share * n
     centre = (successes + z2 / 2) / (n + z2)
     margin = np.sqrt(z2 * (successes * (n - successes) / n + z2 / 4)) / (n + z2)
     return max(0, centre - margin), min(1, centre + margin)

@@ -49,7 +49,7 @@ def summarise(gram: Gram, collisions: float, n_beta: float, gamma: float) -> dic
 
     block = np.arange(len(gram)) % _BLOCKS
     errors = np.std([estimates(block != b) for b in range(_BLOCKS)], axis=0) * (_BLOCKS - 1) ** 0.5
-    found = {}
+    found: dict[str, float] = {}
     for name, value, error in zip(
         ("llc_quadratic", "fisher_trace", "effective_rank"), estimates(block >= 0), errors
     ):

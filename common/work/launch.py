@@ -3,7 +3,7 @@
 import pickle
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,6 +17,9 @@ class Job(Protocol):
     def done(self) -> bool: ...
     def cancel(self, check: bool) -> None: ...
     def stderr(self) -> str | None: ...
+
+
+Launcher = Callable[[Sequence[Worker]], list[Job]]
 
 
 class _Process:

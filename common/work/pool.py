@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .. import disk
 from ..errors import AuditError
-from .launch import Job
+from .launch import Job, Launcher
 from .units import Result, Shelf, Unit
 from .worker import Worker
 
@@ -23,14 +23,16 @@ class Pool:
     def __init__(
         self,
         shelf: Shelf,
-        hire: Callable[[Path], list[Worker]],
-        launch: Callable[[Sequence[Worker]], list[Job]],
+        devices: Sequence[str],
+        hire: Callable[[str, Path, str], Worker],
+        launch: Launcher,
     ) -> None:
         self.shelf, self.launch = shelf, launch
         shelf.folder.mkdir(parents=True, exist_ok=True)
         # Private to the user, since workers unpickle what is in it.
         self.queue = Path(tempfile.mkdtemp(prefix=".queue-", dir=shelf.folder))
-        self.workers = {worker.name: worker for worker in hire(self.queue)}
+        names = [f"worker{index}" for index in range(len(devices))]
+        self.workers = {name: hire(on, self.queue, name) for name, on in zip(names, devices)}
         for name in ("todo", *self.workers):
             (self.queue / name).mkdir()
         self.jobs: dict[str, Job] = {}

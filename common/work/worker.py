@@ -28,9 +28,9 @@ PATIENCE = 60  # seconds without a heartbeat
 class Worker:
     source: Source
     weights: str  # the fingerprint that the run saw
-    device: str
     threads: int | None
     shelf: Shelf
+    device: str
     queue: Path
     name: str
 

@@ -29,7 +29,7 @@ def figures(tables: Tables, shape: dict[str, Any]) -> Iterator[Figure]:
         names = tables["circuit_summary"]["components"].iloc[0].split()
         members = set(components.touched([name.partition("@")[0] for name in names]))
     log = {"type": "log", "scheme": "viridis", "reverse": True}
-    maps = [
+    maps: list[tuple[pd.DataFrame | None, str, str, str, dict[str, Any]]] = [
         (
             effects,
             "effect",

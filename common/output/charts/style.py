@@ -1,6 +1,6 @@
 """What all figures share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,9 +40,11 @@ class Figure:
             return chart.to_dict(validate=False)
 
 
-def colours(field: str, names: Sequence[str], **options: Any) -> alt.Color:
+def colours(
+    field: str, names: Sequence[str], title: str | None = None, **options: Any
+) -> alt.Color:
     scale = alt.Scale(domain=list(names), range=list(PALETTE[: len(names)]))
-    return alt.Color(f"{field}:N", scale=scale, **({"title": None} | options))
+    return alt.Color(f"{field}:N", scale=scale, title=title, **options)
 
 
 def hover(table: pd.DataFrame) -> list[alt.Tooltip]:
@@ -113,6 +115,6 @@ def curves(
     return alt.layer(*behind, *layers).properties(width=WIDTH, height=210)
 
 
-def log_x(field: str, title: str, ticks: Sequence[float]) -> alt.X:
+def log_x(field: str, title: str, ticks: Iterable[float]) -> alt.X:
     axis = alt.Axis(values=list(ticks), format=".3~g", labelOverlap=True)
     return alt.X(f"{field}:Q", title=title, scale=alt.Scale(type="log", nice=False), axis=axis)
