@@ -57,7 +57,7 @@ def main():
     scores = mask_gradient_prune_scores(model, loader, None, "logit", "avg_diff", mask_val=0.0)
     scoring = time.perf_counter() - start
     kept = set(job["circuit"])
-    dropped = [edge for edge in model.edges if our_name(edge) not in kept]
+    dropped = {edge for edge in model.edges if our_name(edge) not in kept}
     differences, faithfulness = [], 0
     for batch in loader:
         ablated = src_ablations(model, batch.corrupt, AblationType.RESAMPLE)

@@ -64,7 +64,7 @@ def main():
             once = timed(evaluate, *common, SETTING, [FULL], METRIC, repeats=2)[1]
             found, seconds = timed(evaluate, *common, SETTING, [circuit] * 8, METRIC)
             each = (seconds - once) / 8
-        correlation = np.corrcoef(scores, [-theirs["scores"][edge] for edge in edges])[0, 1]
+        correlation = np.corrcoef(scores, [theirs["scores"][edge] for edge in edges])[0, 1]
         difference = np.abs(found["values"][:, 0, 0] - theirs["values"]).max()
         assert correlation > 0.999, correlation
         assert difference < 0.1, difference

@@ -36,14 +36,9 @@ class Anatomy:
     def __init__(self, bridge: Any, fast: torch.dtype) -> None:
         self.bridge = bridge
         self.config = config = bridge.original_model.config.get_text_config()
-        unembed = _linear(bridge.unembed, fast)
-        self.device, self.dtype = unembed.weight.device, unembed.weight.dtype
         self.logit_cap: float | None = getattr(config, "final_logit_softcapping", None)
-        if not self.logit_cap:
-            # A shift common to all logits changes no metric, but in bf16 it would drown them.
-            weight = unembed.weight.float()
-            unembed = Linear(weight - weight.mean(0), unembed.bias, fast)
-        self.unembed = unembed
+        self.unembed = _linear(bridge.unembed, fast, centre=not self.logit_cap)
+        self.device, self.dtype = self.unembed.weight.device, self.unembed.weight.dtype
         self.final_norm = _norm(bridge.ln_final)
         self.layers = [_layer(block, fast) for block in bridge.blocks]
         self.activation = _activation(config)
@@ -122,9 +117,10 @@ def _layer(block: Any, fast: torch.dtype) -> Layer:
     return Layer(linears, first, second or first, *after)
 
 
-def _linear(part: Any, fast: torch.dtype) -> Linear:
+def _linear(part: Any, fast: torch.dtype, centre: bool = False) -> Linear:
     leaf = part.original_component
-    return Linear(leaf.weight.T if isinstance(leaf, Conv1D) else leaf.weight, leaf.bias, fast)
+    weight = leaf.weight.T if isinstance(leaf, Conv1D) else leaf.weight
+    return Linear(weight, leaf.bias, fast, centre)
 
 
 def _norm(part: Any) -> Function:

@@ -29,15 +29,22 @@ class Linear:
     Given an anchor (x0, y0), y = y0 + (x - x0) W^T with the product in `fast` precision. Rounding
     then scales with the perturbation, where plain bf16 would add a floor of about 0.01 to a KL.
     Gradients are always in `fast` precision: they have no large constant part to lose.
+
+    With `centre`, the narrow product drops the part common to all outputs. That part of the logits
+    changes no metric, but its rounding would drown them.
     """
 
     def __init__(
-        self, weight: Float[Tensor, "out in"], bias: Float[Tensor, "out"] | None, fast: torch.dtype
+        self,
+        weight: Float[Tensor, "out in"],
+        bias: Float[Tensor, "out"] | None,
+        fast: torch.dtype,
+        centre: bool = False,
     ) -> None:
         # On any other strides, oneDNN falls back to a loop that is 500 times slower.
         self.weight = (weight if weight.T.is_contiguous() else weight.contiguous()).detach()
         self.bias = None if bias is None else bias.detach().float()
-        self.fast = fast
+        self.fast, self.centre = fast, centre
         self._prepared: dict[tuple[torch.dtype, bool], Tensor] = {}
 
     def __call__(
@@ -55,7 +62,10 @@ class Linear:
         """The weight in the layout that the product wants, converted once."""
         if (dtype, transposed) in self._prepared:
             return self._prepared[dtype, transposed]
-        weight = (self.weight.T if transposed else self.weight).to(dtype)
+        weight = self.weight
+        if self.centre and dtype != torch.float32:
+            weight = weight - weight.mean(0, dtype=torch.float32)
+        weight = (weight.T if transposed else weight).to(dtype)
         if dtype != self.fast or dtype.itemsize > self.weight.dtype.itemsize:
             return weight  # a copy of this would cost more memory than it saves time
         if _has_onednn(weight.device):

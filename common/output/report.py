@@ -29,7 +29,8 @@ def build(store: Store) -> Path:
     with store.lock():
         found = sorted(dossiers(store.latest()), key=lambda dossier: dossier.last.subject)
         sections = [_section(dossier, store.root / "figures" / dossier.slug) for dossier in found]
-        library = vl_convert.javascript_bundle(None).replace("</script", r"<\/script")
+        bundle = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # its stub is too strict
+        library = bundle.replace("</script", r"<\/script")
         disk.write(store.root / "report.html", template.render(sections=sections, library=library))
     return store.root / "report.html"
 
