@@ -100,17 +100,21 @@ def summarise(draws: Draws, gamma: float, sampler: str, rel_error: float) -> Sum
     se = float(residuals.std(ddof=len(fold_means))) / math.sqrt(ess)
     pull = draws.step_sizes[draws.first :].mean() * gamma / 2
     kappa = curvature(losses, forces, gamma)
+    # Flat directions forget their past in about 1 / pull steps. In a run of few such spans the
+    # autocorrelation cannot show them, and only the differences between chains do.
+    spans = losses.shape[1] * pull
+    if spans < 4:
+        se = max(se, float(residuals.mean(1).std(ddof=1)) / math.sqrt(len(losses)))
     bias = abs(llc) * (relative_bias(pull, kappa, sampler) + draws.tamed[:, draws.first :].mean())
     failures = {
         "biased": bias > se,
-        # Flat directions forget their past in 1 / (2 pull) steps, whatever the loss shows so far.
-        "not mixed": not (r_hat < MAX_R_HAT and ess >= MIN_ESS and losses.shape[1] * pull >= 1),
+        "not mixed": not (r_hat < MAX_R_HAT and ess >= MIN_ESS and spans >= 1),
         "negative": llc < 0,
         "imprecise": se > rel_error * llc,
         "unchecked": math.isnan(bias),
     }
     status = next((name for name, failed in failures.items() if failed), "ok")
-    margin = float(student.ppf(0.975, max(ess / 2, 1))) * se
+    margin = float(student.ppf(0.975, max(min(ess / 2, len(losses) * spans - 1), 1))) * se
     # Losses are skewed to the right, so the interval is symmetric in the logarithm.
     lo, hi = (
         llc * np.exp([-margin / llc, margin / llc])
