@@ -24,7 +24,7 @@ API = '-c \'import common; common.attribute(tasks="ioi", method="{}")\''
 GROUPS = {
     "default": [LLC, SENSITIVITY, RESAMPLE],
     "all": [f"{LLC} --tasks ioi --components all"],
-    "edges": [f"{script} --tasks ioi --nodes edges" for script in (RESAMPLE, SENSITIVITY)],
+    "edges": [f"{RESAMPLE} --tasks ioi --nodes edges"],
     "masks": [f"{RESAMPLE} --tasks sva --method mask --n-subsets 10"],
     "api": [API.format(method) for method in ("ap", "ig", "exact")],
     "models": [
@@ -36,10 +36,10 @@ GROUPS = {
         f"{RESAMPLE} --tasks sva",
         f"{RESAMPLE} --tasks sva --n-subsets 1000",
         f"{RESAMPLE} --tasks sva --n-prompts 400",
-        *(
-            f"{LLC} --components L9H9 --n-probes 16 --tasks {task}"
-            for task in ("ioi", "ioi --n-prompts 400", "LONG")
-        ),
+    ],
+    "long": [
+        f"{LLC} --components L9H9 --n-probes 16 --method ap --n-prompts 8 --tasks {task}"
+        for task in ("ioi", "LONG")
     ],
 }
 

@@ -18,6 +18,7 @@ from common.cli import script
 from common.patching.scoring import unablated
 from common.work import launch, pool
 from common.work.units import Unit
+from common.work.worker import Worker
 
 EXTRA = {
     "llc": {"max_steps": 20, "n_probes": 16, "components": ["L0H0", "L1H1", "L2H2", "L2H3"]},
@@ -136,3 +137,12 @@ def test_running_out_of_memory_shrinks_the_packs(model_of):
     room[0] = 1
     with pytest.raises(AuditError, match="out of memory on check"):
         unit.run(engine)
+
+
+def test_a_preempted_worker_gives_its_unit_back_and_is_requeued(tmp_path):
+    worker = Worker(None, "", None, None, "cpu", tmp_path, "worker0")
+    for folder in "todo", "worker0":
+        (tmp_path / folder).mkdir()
+    (worker.claims / "unit").touch()
+    assert worker.checkpoint().function is worker
+    assert (tmp_path / "todo" / "unit").exists()

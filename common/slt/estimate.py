@@ -96,7 +96,12 @@ class _Run:
     @property
     def going(self) -> bool:
         finite = np.isfinite([self.history[-1].losses, self.history[-1].forces]).all()
-        return bool(finite) and len(self.history) < self.plan.max_steps
+        left = self.plan.max_steps - len(self.history)
+        # Give up once the step is so short that the budget cannot hold a warm-up and one draw.
+        longest = max(entry.step_size for entry in self.history[-50:])
+        reach = longest * self.plan.gamma / 2 * self.plan.max_steps
+        hopeless = not self.plan.step_size and reach < _WARM_UP[self.plan.start] + 1
+        return bool(finite) and left > 0 and not hopeless
 
     @property
     def kept(self) -> int:

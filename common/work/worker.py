@@ -41,7 +41,7 @@ class Worker:
     def __call__(self) -> None:
         if self.threads:
             torch.set_num_threads(self.threads)
-        self.release()  # after a preemption, what this job held is free again
+        self.release()  # what it held, if it was requeued without warning
         try:
             with load(self.source, self.device) as model:
                 if model.fingerprint() != self.weights:
@@ -65,6 +65,7 @@ class Worker:
         """submitit calls this on preemption or time-out, and requeues what it returns."""
         import submitit
 
+        self.release()  # a requeued job may wait for hours, and another worker is ready now
         return submitit.helpers.DelayedSubmission(self)
 
     def _next(self) -> Path | None:
