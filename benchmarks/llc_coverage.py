@@ -26,7 +26,7 @@ def estimate(engine, task, head, rel_error, seed):
 def main():
     with load(Source("gpt2")) as model:
         task = task_of(model, "ioi")
-        for head in sys.argv[1:] or ["L11H10", "L10H4", "L9H9", "L8H6"]:
+        for head in sys.argv[1:] or ["L11H10", "L10H4", "L9H9"]:
             long = estimate(model.engine, task, head, 0.015, seed=1000)
             runs = [estimate(model.engine, task, head, 0.1, seed) for seed in range(20)]
             values = [run.llc for run in runs]
