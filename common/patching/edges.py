@@ -56,10 +56,9 @@ class EdgeLevel:
             block = _to_stream(self.engine, site, difference[0], slice(None))
             first = _first_writer(self.engine, site)
             written[-block.shape[1] :, first : first + len(block)] = block.transpose(0, 1)
-        upstream = [n for (_, kind), (_, n) in self.shapes.items() if kind not in ("k", "v")]
         return [
-            (gradient @ written[-len(gradient) :, :n].mT).flatten(1)
-            for gradient, n in zip(gradients.values(), upstream)
+            (gradients[site] @ written[-len(gradients[site]) :, :upstream].mT).flatten(1)
+            for site, (_, upstream) in self.shapes.items()
         ]
 
 
@@ -83,6 +82,8 @@ def _by_query_head(
 ) -> Float[Tensor, "head d_head ..."]:
     """The rows of a q, k or v weight or bias that these query heads use."""
     split = values.unflatten(0, (-1, engine.d_head))
+    if len(heads) == len(split) == engine.shape.n_heads:
+        return split.float()  # all of them, without a copy
     return split[heads * len(split) // engine.shape.n_heads].float()
 
 
@@ -172,24 +173,19 @@ class _Probe(Probe):
         return self.tap(site, self.engine.ungroup(y)) if site[1] in _QKV else y
 
     def gradients(self, metric: Tensor, again: bool) -> dict[Site, Float[Tensor, "row reader d"]]:
-        """In the order of the edges. A layer's queries, keys and values make one block."""
-        found, by_reader = super().gradients(metric, again), {}
-        for index in self.streams:
-            by_reader[index, "attention"] = self._through_norm(index, found)
-            by_reader[index, "mlp"] = found[index, "mlp"][0, :, None]
-        logits = len(self.streams), "logits"
-        return by_reader | {logits: found[logits][0, :, None]}
+        return {
+            site: self._through_norm(site, gradient[0]) if site[1] in _QKV else gradient[0, :, None]
+            for site, gradient in super().gradients(metric, again).items()
+        }
 
-    def _through_norm(self, index: int, found: dict[Site, Rows]) -> Float[Tensor, "row 3*head d"]:
+    def _through_norm(
+        self, site: Site, gradient: Float[Tensor, "row head*d_head"]
+    ) -> Float[Tensor, "row head d"]:
         """Carry each head's gradient back to the stream, apart from the other heads'."""
-        engine, layer = self.engine, self.engine.layers[index]
+        engine, layer = self.engine, self.engine.layers[site[0]]
         heads = torch.arange(engine.shape.n_heads, device=engine.device)
-        copies = self.streams[index].repeat(len(heads), 1, 1).requires_grad_()
-        normed, parts = layer.attention_norm(copies), []
-        for name in _QKV:
-            gradient = found[index, name][0]
-            gradient = torch.nn.functional.pad(gradient, (0, 0, copies.shape[1] - len(gradient), 0))
-            weight = _by_query_head(engine, layer.linears[name].weight, heads)
-            at_norm = gradient.unflatten(1, (-1, engine.d_head)).transpose(0, 1) @ weight
-            parts += torch.autograd.grad(normed, copies, at_norm, retain_graph=True)
-        return torch.cat(parts).transpose(0, 1)
+        weight = _by_query_head(engine, layer.linears[site[1]].weight, heads)
+        at_norm = gradient.unflatten(1, (-1, engine.d_head)).transpose(0, 1) @ weight
+        copies = tail(self.streams[site[0]], len(gradient)).expand_as(at_norm).contiguous()
+        normed = layer.attention_norm(copies.requires_grad_())
+        return torch.autograd.grad(normed, copies, at_norm)[0].transpose(0, 1)

@@ -14,7 +14,6 @@ from ..errors import AuditError, first_line
 from . import worker
 from .worker import Worker
 
-
 _ROOT = str(Path(__file__).parents[2])  # from which a worker imports this package
 _SQUEUE_SECONDS = 10
 

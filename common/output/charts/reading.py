@@ -94,7 +94,7 @@ def figures(tables: Tables, roles: dict[str, str]) -> Iterator[Figure]:
     )
 
 
-_AXIS = alt.Axis(format="~g", values=[m * 10.0**e for e in range(-6, 6) for m in (1, 2, 5)])
+_AXIS = alt.Axis(format=".4~g", values=[m * 10.0**e for e in range(-6, 6) for m in (1, 2, 5)])
 
 
 def _log(domain: tuple[float, float]) -> alt.Scale:

@@ -21,7 +21,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
     traces = tables["10_traces"].merge(shown[["component", "label", "fine", "llc"]])
     traces = traces[["label", "fine", "llc", "chain", "step", "loss", "kept"]].round(4)
     base = alt.Chart(traces).encode(x=alt.X("step:Q", title=None, axis=alt.Axis(tickCount=3)))
-    loss = alt.Y("loss:Q", title=None, axis=alt.Axis(tickCount=3, format="~g", minExtent=24))
+    loss = alt.Y("loss:Q", title=None, axis=alt.Axis(tickCount=3, format=".3~g", minExtent=24))
     lines = base.mark_line(strokeWidth=0.8, opacity=0.6).encode(
         y=loss, detail="chain:N", tooltip=hover(traces)
     )
