@@ -167,3 +167,14 @@ def test_missing_weights_are_refused_and_not_made_up(folder_of, tmp_path):
     config.write_text(config.read_text().replace('"n_layer": 3', '"n_layer": 4'))
     with pytest.raises(AuditError, match="incomplete"), load(Source(str(tmp_path)), "cpu"):
         pass
+
+
+def test_huge_queries_and_keys_stay_in_float32(folder_of, model_of, tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "has_fast_bf16", lambda device: True)
+    model = plain(folder_of())
+    model.transformer.h[1].attn.c_attn.bias.data[:64] += 8
+    model.save_pretrained(tmp_path)
+    model_of().tokenizer.save_pretrained(tmp_path)
+    with load(Source(str(tmp_path)), "cpu") as loaded:
+        wide = [layer.linears["k"].fast == torch.float32 for layer in loaded.engine.layers]
+    assert wide == [False, True, False]

@@ -8,12 +8,13 @@ from torch import Tensor
 
 from ..errors import AuditError
 from .anatomy import in_float32
-from .model import Edit, Engine
+from .model import Edit, Engine, Run
 
 # Unequal lengths and a shared prefix, so that padding and packing are both on trial.
 _PROBES = [(11, 12, 13, 14, 15, 16, 17), (11, 12, 13, 21, 22), (23, 19, 14)]
 _TOLERANCE = 2e-3
 _MIXED_TOLERANCE = 0.05
+_LARGE_SCORES = 25  # bf16 would then move an attention score by about 0.05
 
 
 @torch.no_grad()
@@ -35,6 +36,7 @@ def verify(engine: Engine, expected: Float[Tensor, "probe vocab"]) -> None:
             raise ValueError(f"the engine's logits differ from the model's by {error:.1%}")
         if not engine.mixed:
             continue
+        _protect_attention(engine, run)
         # A change too small for bf16 itself to represent must still come through.
         embeddings = run.residuals[0] + 1e-3 * run.residuals[0].roll(1, dims=1)
         mixed = engine.rerun(run, Edit(), embeddings)
@@ -44,6 +46,14 @@ def verify(engine: Engine, expected: Float[Tensor, "probe vocab"]) -> None:
             raise AuditError(
                 f"bf16 distorts a small change to this model by {error:.0%}: pass --float32"
             )
+
+
+def _protect_attention(engine: Engine, run: Run) -> None:
+    """Keeps huge queries and keys, such as Pythia's, in float32: softmax feels absolute error."""
+    for index, layer in enumerate(engine.layers):
+        q, k = (run.anchors[index, name][1].square().mean().sqrt() for name in "qk")
+        if q * k > _LARGE_SCORES:
+            layer.linears["q"].fast = layer.linears["k"].fast = torch.float32
 
 
 def _error(found: Tensor, expected: Tensor) -> float:
