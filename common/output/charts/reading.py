@@ -37,7 +37,7 @@ def figures(tables: Tables, roles: dict[str, str]) -> Iterator[Figure]:
         "effective_rank",
         "both_signs",
     ]
-    details = found[shown].assign(role=found["component"].map(roles).fillna(_NO_ROLE))
+    details = found[shown].assign(role=[roles.get(c, _NO_ROLE) for c in found["component"]])
     table = details.assign(
         llc_lo=(found["llc"] / spread).clip(*y_range),
         llc_hi=(found["llc"] * spread).clip(*y_range),
