@@ -51,7 +51,7 @@ def test_other_architectures_are_refused_by_name(family, cause, folder_of):
 def test_rows_are_shared_only_as_far_as_allowed():
     sequences, cpu = [(1, 2, 3, 4), (1, 2, 3, 5), (1, 2, 3)], torch.device("cpu")
     assert packs(sequences, 99, cpu)[0].n_rows == 3 + 3
-    assert packs(sequences, 99, cpu, shareable=[1, 1, 1])[0].n_rows == 1 + 3 + 3 + 2
+    assert packs(sequences, 99, cpu, settled=[1, 1, 1])[0].n_rows == 1 + 3 + 3 + 2
     assert packs(sequences, 99, cpu, groups=[0, 1, 1])[0].n_rows == 4 + 5
 
 

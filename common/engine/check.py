@@ -34,7 +34,7 @@ def verify(engine: Engine, expected: Float[Tensor, "probe vocab"]) -> None:
         error = _error(engine.logits(run, run.hidden)[0], expected[pack.members])
         if not error < _TOLERANCE:
             raise ValueError(f"the engine's logits differ from the model's by {error:.1%}")
-        if not engine.mixed:
+        if engine.fast == torch.float32:
             continue
         _protect_attention(engine, run)
         # A change too small for bf16 itself to represent must still come through.

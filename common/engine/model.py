@@ -24,7 +24,7 @@ _CPU_ROWS = 800
 class Edit:
     """An intervention. Each method returns its last argument, changed or not.
 
-    Tensors hold several runs of one pack. The last layer keeps only the answer rows.
+    Tensors hold several runs of one pack's live rows. The last layer keeps only the answer rows.
     """
 
     first_layer = 0  # everything below it is as in the run that the edit is made around
@@ -65,6 +65,7 @@ class Run:
     residuals: list[Rows] = field(default_factory=list)  # entering each layer, and leaving the last
     outputs: dict[Site, Rows] = field(default_factory=dict)  # of `input`, `heads` and `mlp`
     anchors: dict[Site, Anchor] = field(default_factory=dict)
+    settled: dict[Site, Rows] = field(default_factory=dict)  # `k` and `v` of the rows left out
     hidden: Float[Tensor, "1 prompt d"] = field(init=False)
     # Logits and what follows from them, kept once asked for.
     vocabulary: dict[str, Float[Tensor, "1 prompt vocab"]] = field(default_factory=dict)
@@ -78,7 +79,7 @@ class Engine:
         self.d_head = len(self.layers[0].linears["q"].weight) // cfg.n_heads
         self.n_kv_heads = len(self.layers[0].linears["k"].weight) // self.d_head
         self.n_ctx: int = cfg.n_ctx
-        self.mixed = anatomy.unembed.fast != torch.float32
+        self.fast = anatomy.unembed.fast  # the precision of differences and gradients
         weights = [linear.weight for layer in self.layers for linear in layer.linears.values()]
         self.anchor_bytes_per_row = 4 * sum(sum(weight.shape) for weight in weights)
         self.max_rows = self._rows_that_fit()
@@ -97,24 +98,30 @@ class Engine:
     def packs(
         self,
         sequences: Sequence[Tokens],
-        shareable: Sequence[int] | None = None,
+        settled: Sequence[int] | None = None,
         groups: Sequence[int] | None = None,
         cost: int = 1,
     ) -> list[Pack]:
         """`cost` is the memory that the caller needs for a row, in usual rows."""
-        return packs(sequences, max(1, self.max_rows // cost), self.device, shareable, groups)
+        return packs(sequences, max(1, self.max_rows // cost), self.device, settled, groups)
 
-    def embed(self, pack: Pack, instead: Sequence[Tokens] | None = None) -> Rows:
-        """The pack's embeddings, or those of other prompts of the same lengths."""
-        tokens = pack.tokens if instead is None else torch.tensor(pad(instead), device=self.device)
-        return pack.to_rows(self.anatomy.embed(tokens), pack.n_rows)
+    def embed(self, pack: Pack, sequences: Sequence[Tokens]) -> Rows:
+        """The live rows' embeddings, for other prompts of the pack's lengths."""
+        tokens = torch.tensor(pad(sequences), device=self.device)
+        return pack.to_rows(self.anatomy.embed(tokens), pack.n_live)
 
     @torch.no_grad()
     def record(self, pack: Pack, anchors: bool = True) -> Run:
-        run = Run(pack)
-        run.outputs[0, "input"] = self.embed(pack)
-        run.hidden = self._forward(run, run.outputs[0, "input"], _Recorder(run, anchors), {})
+        run, embeddings = Run(pack), pack.to_rows(self.anatomy.embed(pack.tokens), pack.n_rows)
+        run.hidden = self._forward(run, embeddings, _Recorder(run, anchors), {})
         return run
+
+    @torch.no_grad()
+    def outputs_on(self, run: Run, sequences: Sequence[Tokens]) -> dict[Site, Rows]:
+        """`Run.outputs` for other prompts of the same lengths, computed around `run`."""
+        other = Run(run.pack)
+        self.rerun(run, _Recorder(other, anchors=False), self.embed(run.pack, sequences))
+        return other.outputs
 
     def rerun(
         self, run: Run, edit: Edit, embeddings: Rows | None = None
@@ -133,15 +140,15 @@ class Engine:
             return edit.project((index, name), x, self.layers[index].linears[name](x, anchor))
 
         for index, layer in list(enumerate(self.layers))[edit.first_layer :]:
-            n_rows = len(run.pack.members) if layer is self.layers[-1] else run.pack.n_rows
+            n_rows = len(run.pack.members) if layer is self.layers[-1] else x.shape[1]
             source = edit.read((index, "attention"), x)
             if anchors and source is run.residuals[index]:  # nothing has changed so far
-                queries, normed = anchors[index, "q"][0], anchors[index, "k"][0]
+                inputs = [anchors[index, name][0] for name in "qkv"]
             else:
                 normed = layer.attention_norm(source)
-                queries = tail(normed, n_rows)
-            q = project(index, "q", queries)
-            k, v = project(index, "k", normed), project(index, "v", normed)
+                inputs = [tail(normed, n_rows), normed, normed]
+            q, k, v = (project(index, name, each) for name, each in zip("qkv", inputs))
+            k, v = self._all_rows(run, (index, "k"), k), self._all_rows(run, (index, "v"), v)
             heads = edit.write((index, "heads"), self._attend(index, run.pack, q, k, v))
             attention = project(index, "o", heads)
             before = tail(x, n_rows)
@@ -156,6 +163,14 @@ class Engine:
             mlp = edit.write((index, "mlp"), project(index, "out", neurons))
             x = x + (layer.after_mlp or _same)(mlp)
         return self.anatomy.final_norm(edit.read((len(self.layers), "logits"), x))
+
+    def _all_rows(self, run: Run, site: Site, live: Rows) -> Rows:
+        """Keys or values, with those of the settled rows put back in front."""
+        if live.shape[1] == run.pack.n_rows:
+            return live
+        known = run.settled[site]
+        known = known if known.shape[-1] == live.shape[-1] else self.ungroup(known)
+        return torch.cat([known.expand(len(live), -1, -1), live], dim=1)
 
     def _attend(self, index: int, pack: Pack, q: Rows, k: Rows, v: Rows) -> Rows:
         group = self.shape.n_heads // self.n_kv_heads
@@ -211,18 +226,22 @@ def _same(x: Tensor) -> Tensor:
 
 class _Recorder(Edit):
     def __init__(self, run: Run, anchors: bool) -> None:
-        self.run, self.anchors = run, anchors
+        self.run, self.anchors, self.n_live = run, anchors, run.pack.n_live
 
     def read(self, site: Site, residual: Rows) -> Rows:
+        if site == (0, "attention"):
+            self.write((0, "input"), residual)
         if site[1] != "mlp":
-            self.run.residuals.append(residual)
+            self.run.residuals.append(tail(residual, self.n_live))
         return residual
 
     def project(self, site: Site, x: Rows, y: Rows) -> Rows:
         if self.anchors:
-            self.run.anchors[site] = x, y
+            self.run.anchors[site] = tail(x, self.n_live), tail(y, self.n_live)
+        if site[1] in ("k", "v") and y.shape[1] > self.n_live:
+            self.run.settled[site] = y[:, : -self.n_live]
         return y
 
     def write(self, site: Site, output: Rows) -> Rows:
-        self.run.outputs[site] = output
+        self.run.outputs[site] = tail(output, self.n_live)
         return output

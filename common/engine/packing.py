@@ -3,8 +3,9 @@
 Norms, projections and MLPs run on rows. Attention alone sees the usual [prompt, position] grid,
 so the model's own mask, rotary embedding and sliding window apply unchanged.
 
-Each prompt's last token has a row of its own, and these rows come last. The final layer needs no
-others, so any per-row tensor is matched to it by taking the tail: `values[-n:]`.
+Rows come in the order settled (no edit changes them), live, answers (each prompt's last token).
+An edited pass needs no settled rows, and the final layer only the answers, so any per-row tensor is
+matched to another by taking the tail: `values[-n:]`.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ Tokens = tuple[int, ...]
 @dataclass(frozen=True, eq=False)
 class Pack:
     members: list[int]  # which of the sequences given to `packs` are here
+    n_live: int  # the rows that an edit can change, answers included
     tokens: Int[Tensor, "prompt position"]  # padded on the right
     lengths: Int[Tensor, "prompt"]
     row_of: Int[Tensor, "prompt position"]
@@ -58,15 +60,14 @@ def packs(
     sequences: Sequence[Tokens],
     max_rows: int,
     device: torch.device,
-    shareable: Sequence[int] | None = None,
+    settled: Sequence[int] | None = None,
     groups: Sequence[int] | None = None,
 ) -> list[Pack]:
     """Cut `sequences` into packs of about `max_rows` rows at most.
 
-    A sequence shares only its first `shareable` tokens (default: all), and only within its group.
+    Sequences of one group share their common prefix. If edits treat each sequence differently,
+    `settled` counts the leading tokens that none of them changes, and only those are shared.
     """
-    limits = shareable or [len(tokens) for tokens in sequences]
-    roots = groups or [0] * len(sequences)
     order = sorted(range(len(sequences)), key=lambda i: (len(sequences[i]) // 32, sequences[i]))
     total = sum(map(len, sequences))
     room = total / -(-total // max_rows)  # equal packs, not a full one and a scrap
@@ -75,14 +76,14 @@ def packs(
     for i in order:
         parts.setdefault(int((seen + len(sequences[i]) / 2) // room), []).append(i)
         seen += len(sequences[i])
-    return [_build(members, sequences, limits, roots, device) for members in parts.values()]
+    return [_build(members, sequences, settled, groups, device) for members in parts.values()]
 
 
 def _build(
     members: list[int],
     sequences: Sequence[Tokens],
-    shareable: Sequence[int],
-    groups: Sequence[int],
+    settled: Sequence[int] | None,
+    groups: Sequence[int] | None,
     device: torch.device,
 ) -> Pack:
     lengths = [len(sequences[i]) for i in members]
@@ -90,19 +91,23 @@ def _build(
     row_of = [[0] * width for _ in members]
     cell_of: list[int] = []
     tree: dict[tuple[int, int, int], int] = {}
+    own = []
     for prompt, i in enumerate(members):
-        row = -1
-        for position, token in enumerate(sequences[i][:-1]):
-            new = len(cell_of)
-            row = tree.setdefault((groups[i], row, token), new) if position < shareable[i] else new
-            if row == new:
+        row, shared = -1, sequences[i][:-1][: settled[i] if settled else None]
+        for position, token in enumerate(shared):
+            row = tree.setdefault((groups[i] if groups else 0, row, token), len(tree))
+            if row == len(cell_of):
                 cell_of.append(prompt * width + position)
             row_of[prompt][position] = row
-    for prompt, length in enumerate(lengths):
-        row_of[prompt][length - 1] = len(cell_of)
-        cell_of.append(prompt * width + length - 1)
-    grids = pad([sequences[i] for i in members]), lengths, row_of, cell_of
-    return Pack(members, *(torch.tensor(grid, device=device) for grid in grids))
+        own += [(prompt, position) for position in range(len(shared), lengths[prompt] - 1)]
+    answers = [(prompt, length - 1) for prompt, length in enumerate(lengths)]
+    for prompt, position in own + answers:
+        row_of[prompt][position] = len(cell_of)
+        cell_of.append(prompt * width + position)
+    padded = pad([sequences[i] for i in members])
+    tensors = (torch.tensor(x, device=device) for x in (padded, lengths, row_of, cell_of))
+    n_live = len(own + answers) if settled else len(cell_of)
+    return Pack(members, n_live, *tensors)
 
 
 def pad(sequences: Sequence[Tokens]) -> list[Tokens]:

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ..engine.model import Edit, Engine, Rows, Run, Site
+from ..engine.model import Engine, Rows, Run, Site
 from ..engine.packing import Pack
 from ..prompts.task import Prompt, Task, Tokens
 from .ablations import Setting
@@ -56,10 +56,7 @@ class Batch:
         twins = [_twin(own, theirs) for own, theirs in zip(clean, donors)]
         if any(twins):
             # A lone donor of equal length fits this pack, so it can run around the clean run.
-            embeddings = self.engine.embed(pack, [t or own for t, own in zip(twins, clean)])
-            collector = _Collector({(0, "input"): embeddings})
-            self.engine.rerun(self.run, collector, embeddings)
-            outputs = collector.outputs
+            outputs = self.engine.outputs_on(self.run, [t or own for t, own in zip(twins, clean)])
         else:
             outputs = self.run.outputs
         if all(twins):
@@ -84,13 +81,13 @@ def batches(
     cost: int,
     keep: bool = False,
 ) -> Iterator[Batch]:
-    """Prompts share a row only where no setting changes it, which keeps their effects apart."""
+    """Up to where a prompt and its donor first differ, an ablation changes nothing."""
     clean = [task.prompts[i].clean for i in indices]
-    shareable = [
+    settled = [
         min(_shared(own, _twin(own, s.donors(task, i))) for s in settings)
         for i, own in zip(indices, clean)
     ]
-    for pack in engine.packs(clean, shareable, cost=cost):
+    for pack in engine.packs(clean, settled, cost=cost):
         batch = Batch(engine, task, [indices[m] for m in pack.members], engine.record(pack))
         yield batch
         if not keep:
@@ -103,15 +100,6 @@ def _shared(a: Tokens, b: Tokens) -> int:
 
 def _twin(clean: Tokens, donors: list[Tokens]) -> Tokens:
     return donors[0] if len(donors) == 1 and len(donors[0]) == len(clean) else ()
-
-
-class _Collector(Edit):
-    def __init__(self, outputs: dict[Site, Rows]) -> None:
-        self.outputs = outputs
-
-    def write(self, site: Site, output: Rows) -> Rows:
-        self.outputs[site] = output
-        return output
 
 
 def _slots(pack: Pack, width: int) -> Int[Tensor, "row"]:
@@ -127,7 +115,7 @@ def _profile(engine: Engine, donors: tuple[Tokens, ...]) -> Profile:
     if donors not in cache:
         width, counts = max(map(len, donors)), {}
         sums: Profile = {}
-        for pack in engine.packs(donors, shareable=[0] * len(donors)):
+        for pack in engine.packs(donors, settled=[0] * len(donors)):
             slots = _slots(pack, width)
             for site, (values,) in engine.record(pack, anchors=False).outputs.items():
                 if site not in sums:

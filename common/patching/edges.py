@@ -9,9 +9,13 @@ Only writers and readers with a coefficient other than 0 cost anything, so the f
 circuits that keep most edges, and the second the rest.
 """
 
+from collections.abc import Iterable
+from functools import cached_property
+
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from ..components import readers
 from ..engine.model import Edit, Engine, Probe, Rows, Site, tail
@@ -19,6 +23,7 @@ from ..errors import AuditError
 from .donors import Ablated
 
 _QKV = "q", "k", "v"
+_READERS = 0, "readers"  # the probe gives all of their gradients as one tensor
 
 
 class EdgeLevel:
@@ -33,84 +38,85 @@ class EdgeLevel:
             )
         self.engine = engine
         self.shapes = {site: (len(names), n) for site, (names, n) in readers(engine.shape).items()}
+        self._by_head: dict[Site, Tensor] = {}
 
     def patch(self, keep: Float[Tensor, "1 row edge"], ablated: Ablated) -> Edit:
         from_full = bool(keep[0, 0].mean() > 0.5)
         parts = (keep[0, 0] - int(from_full)).split([r * w for r, w in self.shapes.values()])
-        weights = {
-            site: part.view(shape) for (site, shape), part in zip(self.shapes.items(), parts)
-        }
-        return _Patch(self.engine, weights, ablated, from_full)
+        weights = {site: x.view(shape) for (site, shape), x in zip(self.shapes.items(), parts)}
+        return _Patch(self, weights, ablated, from_full)
 
     def probe(self) -> Probe:
-        return _Probe(self.engine)
+        return _Probe(self)
 
     def scores(
         self, gradients: dict[Site, Float[Tensor, "row reader d"]], differences: dict[Site, Rows]
     ) -> list[Float[Tensor, "row edge"]]:
         """(writer's clean - ablated output) . gradient of m at the reader's input."""
-        n_rows, width = differences[0, "input"].shape[1:]
-        n_writers = max(upstream for _, upstream in self.shapes.values())
-        written = differences[0, "input"].new_zeros(n_rows, n_writers, width)
-        for site, difference in differences.items():
-            block = _to_stream(self.engine, site, difference[0], slice(None))
-            first = _first_writer(self.engine, site)
-            written[-block.shape[1] :, first : first + len(block)] = block.transpose(0, 1)
-        return [
-            (gradients[site] @ written[-len(gradients[site]) :, :upstream].mT).flatten(1)
-            for site, (_, upstream) in self.shapes.items()
-        ]
+        at_readers = gradients[_READERS]
+        blocks = (self.to_stream(site, x[0], slice(None)) for site, x in differences.items())
+        written = at_readers.new_empty(len(at_readers), self.is_edge.shape[1], at_readers.shape[2])
+        # Half of these pairs are no edge, yet one large product beats many small ones.
+        pairs = at_readers @ _fill(written, blocks).mT
+        return [pairs.flatten(1).index_select(1, self.is_edge.flatten().nonzero()[:, 0]).float()]
+
+    @cached_property
+    def is_edge(self) -> Bool[Tensor, "reader writer"]:
+        upstream = [n for count, n in self.shapes.values() for _ in range(count)]
+        return (torch.arange(upstream[-1]) < torch.tensor(upstream)[:, None]).to(self.engine.device)
+
+    def by_head(self, site: Site) -> Float[Tensor, "head d_head d"]:
+        """Each query head's part of W_Q, W_K, W_V or W_O, in the precision of differences."""
+        if site not in self._by_head:
+            linear = self.engine.layers[site[0]].linears[site[1]]
+            weight = linear.weight if site[1] == "o" else self.engine.ungroup(linear.weight.T)
+            parts = weight.T.unflatten(0, (-1, self.engine.d_head))
+            self._by_head[site] = parts.to(linear.fast).contiguous()
+        return self._by_head[site]
+
+    def split(self, x: Float[Tensor, "row head*d_head"]) -> Float[Tensor, "head row d_head"]:
+        return x.unflatten(1, (-1, self.engine.d_head)).transpose(0, 1)
+
+    def to_stream(
+        self, site: Site, difference: Float[Tensor, "row d"], heads: Tensor | slice
+    ) -> Float[Tensor, "writer row d"]:
+        if site[1] != "heads":
+            return difference[None]
+        weight = self.by_head((site[0], "o"))[heads]
+        return self.split(difference)[heads].to(weight.dtype) @ weight
 
 
-def _first_writer(engine: Engine, site: Site) -> int:
-    layer, kind = site
-    offset = {"input": -1, "heads": 0, "mlp": engine.shape.n_heads}[kind]
-    return 1 + layer * (engine.shape.n_heads + 1) + offset
-
-
-def _to_stream(
-    engine: Engine, site: Site, output: Float[Tensor, "row d"], heads: Tensor | slice
-) -> Float[Tensor, "writer row d"]:
-    if site[1] != "heads":
-        return output[None]
-    weight = engine.layers[site[0]].linears["o"].weight.T.unflatten(0, (-1, engine.d_head))
-    return output.unflatten(1, (-1, engine.d_head)).transpose(0, 1)[heads] @ weight[heads].float()
-
-
-def _by_query_head(
-    engine: Engine, values: Tensor, heads: Tensor
-) -> Float[Tensor, "head d_head ..."]:
-    """The rows of a q, k or v weight or bias that these query heads use."""
-    split = values.unflatten(0, (-1, engine.d_head))
-    if len(heads) == len(split) == engine.shape.n_heads:
-        return split.float()  # all of them, without a copy
-    return split[heads * len(split) // engine.shape.n_heads].float()
+def _fill(
+    out: Float[Tensor, "row part d"], blocks: Iterable[Float[Tensor, "part row d"]]
+) -> Float[Tensor, "row part d"]:
+    """The blocks side by side. Those of the last layer have only the answer rows."""
+    first = 0
+    for block in blocks:
+        count, n_rows, _ = block.shape
+        out[:-n_rows, first : first + count] = 0
+        out[-n_rows:, first : first + count] = block.transpose(0, 1)
+        first += count
+    return out
 
 
 class _Patch(Edit):
     def __init__(
         self,
-        engine: Engine,
+        level: EdgeLevel,
         weights: dict[Site, Float[Tensor, "reader writer"]],
         ablated: Ablated,
         from_full: bool,
     ) -> None:
-        self.engine, self.weights, self.ablated, self.from_full = (
-            engine,
-            weights,
-            ablated,
-            from_full,
-        )
-        self.active = torch.zeros_like(
-            weights[engine.shape.n_layers, "logits"][0], dtype=torch.bool
-        )
+        self.level, self.engine, self.weights = level, level.engine, weights
+        self.ablated, self.from_full = ablated, from_full
+        self.active = torch.zeros_like(level.is_edge[0])  # the writers that some reader needs
         for weight in weights.values():
             self.active[: weight.shape[1]] |= weight.any(0)
-        n_rows, width = ablated.outputs[0, "input"].shape[1:]
-        self.written = torch.empty(int(self.active.sum()), n_rows, width, device=engine.device)
+        embeddings = ablated.outputs[0, "input"]
+        self.written = embeddings.new_empty(int(self.active.sum()), *embeddings.shape[1:])
         if from_full:
             first = int(self.active.nonzero()[0]) if self.active.any() else len(self.active)
-            self.first_layer = max(0, (first - 1) // (engine.shape.n_heads + 1))
+            self.first_layer = max(0, (first - 1) // (self.engine.shape.n_heads + 1))
 
     def read(self, site: Site, residual: Rows) -> Rows:
         if site == (0, "attention"):
@@ -124,24 +130,21 @@ class _Patch(Edit):
         index, name = site
         if name not in _QKV or not any(self.weights[index, other].any() for other in _QKV):
             return y
-        y, layer = self.engine.ungroup(y), self.engine.layers[index]
-        heads = self.weights[site].any(1).nonzero()[:, 0]
+        y, heads = self.engine.ungroup(y), self.weights[site].any(1).nonzero()[:, 0]
         if not len(heads):
             return y
-        normed = layer.attention_norm(self._inputs(self.weights[site][heads], y.shape[1]))
-        linear = layer.linears[name]
-        own = normed @ _by_query_head(self.engine, linear.weight, heads).mT
-        if linear.bias is not None:
-            own = own + _by_query_head(self.engine, linear.bias, heads)[:, None]
-        split = y[0].unflatten(1, (-1, self.engine.d_head))
-        return split.index_copy(1, heads, own.transpose(0, 1)).flatten(1)[None]
+        inputs = self._inputs(self.weights[site][heads], y.shape[1])
+        moved = self.engine.layers[index].attention_norm(inputs) - x
+        weight = self.level.by_head(site)[heads]
+        change = (moved.to(weight.dtype) @ weight.mT).float().transpose(0, 1)
+        return y[0].unflatten(1, (-1, self.engine.d_head)).index_add(1, heads, change).view_as(y)
 
     def write(self, site: Site, output: Rows) -> Rows:
-        first = _first_writer(self.engine, site)
-        count = self.engine.shape.n_heads if site[1] == "heads" else 1
-        heads = self.active[first : first + count].nonzero()[:, 0]
+        n_heads = self.engine.shape.n_heads
+        first = site[0] * (n_heads + 1) + {"input": 0, "heads": 1, "mlp": 1 + n_heads}[site[1]]
+        heads = self.active[first : first + (n_heads if site[1] == "heads" else 1)].nonzero()[:, 0]
         if len(heads):
-            block = _to_stream(self.engine, site, (output - self.ablated.outputs[site])[0], heads)
+            block = self.level.to_stream(site, (output - self.ablated.outputs[site])[0], heads)
             start = int(self.active[:first].sum())
             self.written[start : start + len(heads), -block.shape[1] :] = block
         return output
@@ -149,18 +152,23 @@ class _Patch(Edit):
     def _inputs(
         self, weight: Float[Tensor, "reader writer"], n_rows: int
     ) -> Float[Tensor, "reader row d"]:
+        """base + weight @ written, at the cost of the weights that are not 0."""
         weight = weight[:, self.active[: weight.shape[1]]]
         written = self.written[: weight.shape[1], -n_rows:].flatten(1)
         if weight.requires_grad:
             written = written.clone()  # autograd keeps it, and later layers write to the buffer
-        base = tail(self.base, n_rows)
-        return torch.addmm(base.flatten(1), weight, written).view(-1, *base.shape[1:])
+        reader, writer = weight.nonzero().T.contiguous()
+        starts = torch.searchsorted(reader, torch.arange(len(weight), device=reader.device))
+        sums = embedding_bag(
+            writer, written, starts, mode="sum", per_sample_weights=weight[reader, writer]
+        )
+        return sums.view(len(weight), n_rows, -1).add_(tail(self.base, n_rows))
 
 
 class _Probe(Probe):
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, level: EdgeLevel) -> None:
         super().__init__()
-        self.engine = engine
+        self.level, self.engine = level, level.engine
         self.streams: dict[int, Rows] = {}
 
     def read(self, site: Site, residual: Rows) -> Rows:
@@ -173,19 +181,20 @@ class _Probe(Probe):
         return self.tap(site, self.engine.ungroup(y)) if site[1] in _QKV else y
 
     def gradients(self, metric: Tensor, again: bool) -> dict[Site, Float[Tensor, "row reader d"]]:
-        return {
-            site: self._through_norm(site, gradient[0]) if site[1] in _QKV else gradient[0, :, None]
+        blocks = (
+            self._through_norm(site, gradient[0]) if site[1] in _QKV else gradient
             for site, gradient in super().gradients(metric, again).items()
-        }
+        )
+        _, n_rows, width = self.streams[0].shape
+        out = metric.new_empty(n_rows, len(self.level.is_edge), width, dtype=self.engine.fast)
+        return {_READERS: _fill(out, blocks)}
 
     def _through_norm(
         self, site: Site, gradient: Float[Tensor, "row head*d_head"]
-    ) -> Float[Tensor, "row head d"]:
+    ) -> Float[Tensor, "head row d"]:
         """Carry each head's gradient back to the stream, apart from the other heads'."""
-        engine, layer = self.engine, self.engine.layers[site[0]]
-        heads = torch.arange(engine.shape.n_heads, device=engine.device)
-        weight = _by_query_head(engine, layer.linears[site[1]].weight, heads)
-        at_norm = gradient.unflatten(1, (-1, engine.d_head)).transpose(0, 1) @ weight
+        weight = self.level.by_head(site)
+        at_norm = (self.level.split(gradient).to(weight.dtype) @ weight).float()
         copies = tail(self.streams[site[0]], len(gradient)).expand_as(at_norm).contiguous()
-        normed = layer.attention_norm(copies.requires_grad_())
-        return torch.autograd.grad(normed, copies, at_norm)[0].transpose(0, 1)
+        normed = self.engine.layers[site[0]].attention_norm(copies.requires_grad_())
+        return torch.autograd.grad(normed, copies, at_norm)[0]
