@@ -53,9 +53,11 @@ def main():
         diverge_idx=0,
         batch_size=8,
     )
-    start = time.perf_counter()
-    scores = mask_gradient_prune_scores(model, loader, None, "logit", "avg_diff", mask_val=0.0)
-    scoring = time.perf_counter() - start
+    scoring = float("inf")
+    for _ in range(2):  # the first round pays for page faults
+        start = time.perf_counter()
+        scores = mask_gradient_prune_scores(model, loader, None, "logit", "avg_diff", mask_val=0.0)
+        scoring = min(scoring, time.perf_counter() - start)
     kept = set(job["circuit"])
     dropped = {edge for edge in model.edges if our_name(edge) not in kept}
     differences, faithfulness = [], 0

@@ -10,6 +10,7 @@ import json
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import peers
@@ -23,6 +24,24 @@ from common.patching.circuits import FULL, Circuit
 from common.patching.scoring import evaluate, gradient_effects
 
 SETTING, METRIC = Setting("corrupt", "abc"), ["logit_diff"]
+
+
+class Result(NamedTuple):
+    scores: np.ndarray
+    scoring: float  # seconds
+    circuit: Circuit
+    values: np.ndarray
+    faithfulness: float  # seconds
+
+
+def ours(engine, task, prompts, circuit=None):
+    common = engine, task, prompts, "edges"
+    found, scoring = timed(gradient_effects, *common, [SETTING], METRIC, None, repeats=3)
+    scores = found["effects"].mean(0)[0, 0]
+    circuit = circuit or Circuit.top(np.abs(scores), len(scores) // 50)
+    once = timed(evaluate, *common, SETTING, [FULL], METRIC, repeats=2)[1]
+    found, seconds = timed(evaluate, *common, SETTING, [circuit] * 8, METRIC)
+    return Result(scores, scoring, circuit, found["values"][:, 0, 0], (seconds - once) / 8)
 
 
 def auto_circuit(prompts, circuit):
@@ -39,46 +58,30 @@ def auto_circuit(prompts, circuit):
 
 
 def main():
-    rows, theirs = [], None
-    for float32 in False, True:
-        with load(Source("gpt2", float32=float32), "cpu") as model:
-            task, edges = task_of(model, "ioi"), names(model.engine.shape, "edges")
-            prompts = [i for i, p in enumerate(task.prompts) if len(p.clean) == 17][:32]
-            common = model.engine, task, prompts, "edges"
-            found, scoring = timed(gradient_effects, *common, [SETTING], METRIC, None, repeats=3)
-            scores = found["effects"].mean(0)[0, 0]
-            if theirs is None:
-                circuit = Circuit.top(np.abs(scores), len(edges) // 50)
-                theirs = auto_circuit(
-                    [task.prompts[i] for i in prompts], [edges[i] for i in circuit.indices]
-                )
-                bridge = TransformerBridge.boot_transformers("gpt2", device="cpu").eval()
-                lens = timed(
-                    peers.lens_attribution,
-                    bridge,
-                    [task.prompts[prompts[0]]],
-                    "abc",
-                    "edge",
-                    repeats=2,
-                )[1]
-            once = timed(evaluate, *common, SETTING, [FULL], METRIC, repeats=2)[1]
-            found, seconds = timed(evaluate, *common, SETTING, [circuit] * 8, METRIC)
-            each = (seconds - once) / 8
-        correlation = np.corrcoef(scores, [theirs["scores"][edge] for edge in edges])[0, 1]
-        difference = np.abs(found["values"][:, 0, 0] - theirs["values"]).max()
+    with load(Source("gpt2"), "cpu") as model, load(Source("gpt2", float32=True), "cpu") as wide:
+        task, edges = task_of(model, "ioi"), names(model.engine.shape, "edges")
+        chosen = [i for i, p in enumerate(task.prompts) if len(p.clean) == 17][:32]
+        results = {"default": ours(model.engine, task, chosen)}
+        circuit = results["default"].circuit
+        results["float32"] = ours(wide.engine, task, chosen, circuit)
+    prompts = [task.prompts[i] for i in chosen]
+    theirs = auto_circuit(prompts, [edges[i] for i in circuit.indices])
+    bridge = TransformerBridge.boot_transformers("gpt2", device="cpu").eval()
+    lens = timed(peers.lens_attribution, bridge, prompts[:1], "abc", "edge", repeats=2)[1]
+    rows = []
+    for precision, own in results.items():
+        correlation = np.corrcoef(own.scores, [theirs["scores"][edge] for edge in edges])[0, 1]
+        difference = np.abs(own.values - theirs["values"]).max()
         assert correlation > 0.999, correlation
         assert difference < 0.1, difference
-        row = {
-            "float32": float32,
-            "n": len(prompts),
-            "scoring_s": scoring,
-            "scoring_x": theirs["scoring"] / scoring,
-        }
-        row |= {"lens_x": lens * len(prompts) / scoring, "faithfulness_s": each}
         rows.append(
-            row
-            | {
-                "faithfulness_x": theirs["faithfulness"] / each,
+            {
+                "precision": precision,
+                "scoring_s": own.scoring,
+                "scoring_x": theirs["scoring"] / own.scoring,
+                "lens_x": lens * len(prompts) / own.scoring,
+                "faithfulness_s": own.faithfulness,
+                "faithfulness_x": theirs["faithfulness"] / own.faithfulness,
                 "correlation": correlation,
                 "difference": difference,
             }

@@ -1,18 +1,19 @@
 """The LLC beside devinterp, in one process.
 
-    uv run python benchmarks/llc_speed.py [--quick]
+    uv run python benchmarks/llc_speed.py [--models gpt2] [--inputs ioi:40] [--depths 0.5 1]
 
 devinterp gets the same answer-only KL loss, with dropout off and no observables. Its time to a 5%
 standard error is extrapolated: its measured cost of a step, times the steps that it needs. Those
 follow from the spread and autocorrelation of its own update rule, which our engine runs far longer
-than devinterp could in the time, plus a burn-in of 20 steps for a single chain.
+than devinterp could in the time, plus a burn-in of 20 steps for a single chain. A step on
+more than 1,000 tokens is timed on that many, and scaled up.
 """
 
-import argparse
 import time
 import warnings
 
 import numpy as np
+import pandas as pd
 import torch
 from arviz_stats.base import array_stats
 from datasets import Dataset
@@ -20,7 +21,7 @@ from devinterp.optim import SGMCMC
 from devinterp.slt.llc import llc
 from devinterp.slt.sampler import sample_single_chain
 from devinterp.slt.weight_restrictions import create_param_masks
-from shared import MODELS, show, task_of, timed
+from shared import MODELS, parser, show, task_of, timed
 from transformers import AutoModelForCausalLM
 
 from common.components import parse
@@ -34,6 +35,8 @@ from common.slt.sgld import Chains
 from common.stats.chains import Draws, summarise
 
 STEP, N_BETA, GAMMA, GOAL, BURN_IN = 1e-3, 30, 200, 0.05, 20
+# GPT-2's heads, by depth. Other models get the head of that number at the same depth.
+HEADS = {0: 1, 0.5: 5, 0.8: 9, 1: 10}
 
 
 class Devinterp:
@@ -62,20 +65,20 @@ class Devinterp:
         kl = (log_p.exp() * (log_p - self.log_probs(model, ids))).sum(-1, keepdim=True)
         return kl.expand(-1, ids.shape[1] - 1)
 
-    def step_seconds(self, head, batch_size):
-        stamps = []
+    def step_seconds(self, head, n_prompts):
+        stamps, batch_size = [], min(n_prompts, 1000 // (int(self.last.max()) + 1))
         sample_single_chain(
             self.model,
             self.data,
             lambda model, batch: (self.loss(model, batch["input_ids"]), {}),
             create_param_masks(self.model, head.lower()),
-            num_draws=4,
+            num_draws=3,
             sampling_method=SGMCMC.sgld,
             sampling_method_kwargs={"lr": STEP, "nbeta": N_BETA, "localization": GAMMA},
             step_callback=lambda *_: stamps.append(time.perf_counter()),
             batch_size=batch_size,
         )
-        return np.diff(stamps).min()
+        return np.diff(stamps).min() * n_prompts / batch_size
 
     def trace(self, head, steps):
         masks = create_param_masks(self.model, head.lower())
@@ -146,89 +149,84 @@ def share_of_peak(engine, prompts, head, seconds):
     return 2 * (products + engine.anatomy.unembed.weight.numel() * len(prompts)) / seconds / peak
 
 
-def to_the_goal(engine, task, head):
-    """The first seed's estimate, and the mean time over three. Neither side counts its set-up."""
+def to_the_goal(engine, task, head, n_seeds):
+    """The first seed's estimate, and the mean time over all. Neither side counts its set-up."""
 
     def run(seed, max_steps=1000):
         plan = Plan(N_BETA, GAMMA, GOAL, max_steps)
         return Draws.of(draw_chains(engine, task, task.discovery, [parse(head)], "kl", plan, seed))
 
     run(0, max_steps=1)
-    draws, seconds = zip(*(timed(run, seed) for seed in range(3)))
+    draws, seconds = zip(*(timed(run, seed) for seed in range(n_seeds)))
     found = [summarise(each, GAMMA, "corrected", GOAL) for each in draws]
     return next((f for f in found if f.status != "ok"), found[0]), np.mean(seconds)
 
 
-def compare(engines, peer, task, head, steps):
-    prompts, engine = task.prompts[: task.n], engines[0]
-    full, our_step = plain_trace(engine, prompts, head, 1, 1, steps)
-    mini, _ = plain_trace(engine, prompts, head, 5, 5, steps // 4)
-    step, mini_step = (peer.step_seconds(head, size) for size in (task.n, task.n // 5))
-    (found, seconds), their_seconds = to_the_goal(engine, task, head), step * steps_needed(full)
+def compare(engine, wide, peer, task, head, arguments):
+    prompts, steps = task.prompts[: task.n], arguments.steps
+    found, seconds = to_the_goal(engine, task, head, arguments.seeds)
+    mixed = found.status == "ok"  # if not, there is no estimate to reach, and only steps compare
+    full, our_step = plain_trace(engine, prompts, head, 1, 1, steps if mixed else 8)
+    step = peer.step_seconds(head, task.n)
+    their_seconds = step * steps_needed(full) if mixed else np.nan
+    # Without bf16 the chains take as many steps, so only a step is timed again.
+    slower = plain_trace(wide, prompts, head, 1, 1, 3 - BURN_IN)[1] / our_step
     row = {
         "head": head,
         "llc": found.llc,
         "se": found.llc_se,
         "status": found.status,
         "seconds": seconds,
-    }
-    row |= {"their_llc": full.mean(), "their_se": error(full), "their_seconds": their_seconds}
-    row |= {
+        "their_llc": full.mean(),
+        "their_se": error(full),
+        "their_seconds": their_seconds,
         "sooner_x": their_seconds / seconds,
-        "minibatch_x": mini_step * steps_needed(mini) / seconds,
-    }
-    row |= {
-        "step_s": our_step,
+        "sooner_float32_x": their_seconds / seconds / slower,
         "step_x": step / our_step,
+        "step_float32_x": step / our_step / slower,
         "peak": share_of_peak(engine, prompts, head, our_step),
     }
-    # Without bf16 the chains take as many steps, so only a step is timed again.
-    slower = plain_trace(engines[1], prompts, head, 1, 1, 3 - BURN_IN)[1] / our_step
-    return row | {
-        "sooner_float32_x": row["sooner_x"] / slower,
-        "step_float32_x": row["step_x"] / slower,
+    if arguments.minibatches and mixed:
+        mini = plain_trace(engine, prompts, head, 5, 5, steps // 4)[0]
+        row["minibatch_x"] = peer.step_seconds(head, task.n // 5) * steps_needed(mini) / seconds
+    return row
+
+
+def head_at(depth, shape):
+    layer = int(depth * (shape.n_layers - 1) + 0.49)
+    return f"L{layer}H{HEADS[depth] % shape.n_heads}"
+
+
+def parity(name, engine, prompts, head, steps):
+    traces = {
+        "devinterp llc()": Devinterp(name, prompts).trace(head, steps),
+        "ours, --sampler sgld": plain_trace(engine, prompts, head, 1, 2, steps)[0],
     }
+    show({"parity": key, "llc": trace.mean(), "se": error(trace)} for key, trace in traces.items())
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="the last layer alone, and no parity")
-    parser.add_argument("--model", choices=list(MODELS), default="gpt2")
-    parser.add_argument("--task", default="ioi")
-    parser.add_argument("--heads", nargs="+", default=["L0H1", "L5H5", "L9H9", "L11H10"])
-    parser.add_argument("--steps", type=int, default=300, help="to measure the autocorrelation")
-    parser.add_argument("--parity-steps", type=int, default=400)
-    arguments = parser.parse_args()
-    name, heads = (
-        MODELS[arguments.model],
-        arguments.heads[-1:] if arguments.quick else arguments.heads,
-    )
+    flags = parser(__doc__)
+    flags.add_argument("--depths", nargs="+", type=float, choices=list(HEADS), default=list(HEADS))
+    flags.add_argument("--steps", type=int, default=240, help="to measure the autocorrelation")
+    flags.add_argument("--seeds", type=int, default=3)
+    flags.add_argument("--minibatches", action="store_true", help="also against a fifth of a batch")
+    flags.add_argument("--parity-steps", type=int, default=400, help="for GPT-2 on 8 IOI prompts")
+    arguments = flags.parse_args()
     warnings.simplefilter("ignore")
-    with load(Source(name), "cpu") as model, load(Source(name, float32=True), "cpu") as exact:
-        task = task_of(model, arguments.task)
-        peer = Devinterp(name, task.prompts[: task.n])
-        rows = [
-            compare((model.engine, exact.engine), peer, task, head, arguments.steps)
-            for head in heads
-        ]
-        ratios = [key for key in rows[0] if key.endswith("_x")]
-        show(
-            [
-                *rows,
-                {"head": "geometric mean"}
-                | {k: np.exp(np.log([r[k] for r in rows]).mean()) for k in ratios},
-            ]
-        )
-        if arguments.parity_steps and not arguments.quick:
-            few, steps = task.prompts[:8], arguments.parity_steps
-            traces = {
-                "devinterp llc()": Devinterp(name, few).trace(heads[-1], steps),
-                "ours, --sampler sgld": plain_trace(model.engine, few, heads[-1], 1, 2, steps)[0],
-            }
-            show(
-                {"parity on 8 prompts": key, "llc": t.mean(), "se": error(t)}
-                for key, t in traces.items()
-            )
+    for name in map(MODELS.get, arguments.models):
+        with load(Source(name), "cpu") as model, load(Source(name, float32=True), "cpu") as wide:
+            heads = [head_at(depth, model.engine.shape) for depth in arguments.depths]
+            for source, n in arguments.inputs:
+                task = task_of(model, source, n)
+                peer = Devinterp(name, task.prompts[:n])
+                rows = [compare(model.engine, wide.engine, peer, task, h, arguments) for h in heads]
+                ratios = pd.DataFrame(rows).filter(regex="_x$")
+                print(f"{name}, {n} prompts of {source}")
+                show([*rows, {"head": "geometric mean", **np.exp(np.log(ratios).mean())}])
+            if name == "gpt2" and arguments.parity_steps:
+                few = task_of(model, "ioi").prompts[:8]
+                parity(name, model.engine, few, heads[-1], arguments.parity_steps)
 
 
 if __name__ == "__main__":

@@ -1,131 +1,108 @@
 """Patching beside its peers, in one process, with the results checked to agree.
 
-    uv run python benchmarks/patching.py [--quick]
+    uv run python benchmarks/patching.py [--models gpt2] [--inputs ioi:40]
 
-A peer's loop does the same work in every round, so a few rounds are timed and scaled up. We run
-in full on GPT-2 with 40 short prompts. Elsewhere we run a head from every layer and 5 of the 50
-circuits, and scale up all but the clean and corrupted passes, which happen once.
+A peer's loop does the same work for each batch and circuit, so a few rounds are timed and scaled
+up. We are timed on the calls that the scripts make: in full for 40 short prompts, and otherwise on
+two heads from every third layer and 3 of the 50 circuits, scaled up. Only 40 prompts get `ig`
+and a second run without bf16.
 """
 
-import argparse
-import tempfile
-from pathlib import Path
+import math
+from typing import NamedTuple
 
 import numpy as np
 import peers
-from shared import MODELS, show, task_of, timed, write_long_prompts
+from shared import MODELS, parser, show, task_of, timed
 from transformer_lens.model_bridge import TransformerBridge
 from transformers import AutoModelForCausalLM
 
 from common.engine.loading import Source, load
+from common.instruments.bench import CIRCUITS_IN_A_UNIT, Bench
 from common.patching.ablations import Setting
 from common.patching.circuits import FULL, Circuit
-from common.patching.scoring import evaluate, gradient_effects
+from common.work.runner import Runner
 
 N_CIRCUITS = 50
+METRIC = ["logit_diff"]
+
+
+class Work(NamedTuple):
+    circuits: list[Circuit]
+    total: int  # how many they stand for
 
 
 def circuits_for(shape, in_full):
-    n = shape.n_layers * shape.n_heads
-    rng = np.random.default_rng(0)
-    single = [Circuit((i,), complement=True) for i in range(0, n, 1 if in_full else shape.n_heads)]
-    sparse = [Circuit.of(rng.permutation(n)[: n // 5]) for _ in range(N_CIRCUITS if in_full else 5)]
-    return {"exact": (single, n), "faithfulness": (sparse, N_CIRCUITS)}
+    n, rng = shape.n_layers * shape.n_heads, np.random.default_rng(0)
+    heads = np.arange(n).reshape(shape.n_layers, -1)
+    single = [Circuit((int(i),), True) for i in (heads if in_full else heads[1::3, :2]).flat]
+    sparse = [Circuit.of(rng.permutation(n)[: n // 5]) for _ in range(N_CIRCUITS if in_full else 3)]
+    return {"exact": Work(single, n), "circuits": Work(sparse, N_CIRCUITS)}
 
 
-def ours(engine, task, work):
+def ours(engine, task, methods, work):
     """Seconds and results by kind of work."""
-    common = engine, task, task.discovery, "heads"
-    setting, metric = Setting("corrupt", task.corruptions[0]), ["logit_diff"]
-    repeats = 3 if sum(len(p.clean) for p in task.prompts[: task.n]) < 1000 else 1
-    found, seconds = timed(gradient_effects, *common, [setting], metric, None, repeats=repeats)
-    results = {"ap": (seconds, found["effects"][:, 0, 0])}
-    _, once = timed(evaluate, *common, setting, [FULL], metric)
+    bench = Bench(Runner(engine, "", None), task, "heads", task.corruptions[0])
+    prompts, setting, results = task.discovery, Setting("corrupt", bench.corruption), {}
+    for method in methods:
+        repeats = 3 if method == "ap" and task.n <= 40 else 1
+        found, seconds = timed(bench.effects, prompts, method, [setting], METRIC, repeats=repeats)
+        results[method] = seconds, found[:, 0, 0]
+    # Each unit of work makes the clean and the corrupted pass once.
+    once = timed(bench.values, "", prompts, [FULL], setting, METRIC)[1]
     for name, (circuits, total) in work.items():
-        found, seconds = timed(evaluate, *common, setting, circuits, metric)
-        results[name] = once + (seconds - once) * total / len(circuits), found["values"][:, 0, 0]
+        found, seconds = timed(bench.values, "", prompts, circuits, setting, METRIC)
+        if len(circuits) < total:
+            each = (seconds - once) / len(circuits)
+            seconds = each * total + once * math.ceil(total / CIRCUITS_IN_A_UNIT)
+        results[name] = seconds, found[:, 0, 0]
     return results
 
 
-def theirs(bridge, plain, task, work):
+def theirs(bridge, plain, task, methods, work):
     """(kind of work, peer, seconds, results on the first prompts)."""
-    corruption, length = task.corruptions[0], len(task.prompts[0].clean)
-    size = min(task.n, 40 if length < 50 else 8)
-    batch, few = (
-        peers.Batch(task.prompts[:size], corruption),
-        task.prompts[: 4 if length < 50 else 2],
-    )
-    peers.lens_attribution(bridge, few[:1], corruption)
-    found, seconds = timed(peers.lens_attribution, bridge, few, corruption)
+    corruption, short = task.corruptions[0], len(task.prompts[0].clean) < 50
+    size, few = (40, task.prompts[:4]) if short else (8, task.prompts[:2])
+    batch, rounds = peers.Batch(task.prompts[:size], corruption), task.n / size
+    found, seconds = timed(peers.lens_attribution, bridge, few, corruption, repeats=2)
     yield "ap", "attribution_patch", seconds * task.n / len(few), found
-    found, seconds = timed(peers.hooks_attribution, plain, batch, repeats=2)
-    yield "ap", "plain hooks", seconds * task.n / size, found
-    cache, once = timed(peers.lens_cache, bridge, batch)
+    for method in methods:
+        repeats = 2 if method == "ap" else 1
+        found, seconds = timed(peers.hooks_attribution, plain, batch, method, repeats=repeats)
+        yield method, "plain hooks", seconds * rounds, found
+    donors, once = timed(peers.lens_cache, bridge, batch)
     for name, (circuits, total) in work.items():
-        found, seconds = timed(
-            peers.lens_patched, bridge, batch, cache, circuits[0].mask(work["exact"][1])
-        )
-        yield name, "run_with_hooks", (once + seconds * total) * task.n / size, found
+        kept = circuits[0].mask(work["exact"].total)
+        found, seconds = timed(peers.lens_patched, bridge, batch, donors, kept)
+        yield name, "run_with_hooks", (once + seconds * total) * rounds, found
 
 
-def compare(name, inputs, precisions):
-    bridge = (
-        TransformerBridge.boot_transformers(MODELS[name], device="cpu").eval().requires_grad_(True)
-    )
-    plain = AutoModelForCausalLM.from_pretrained(MODELS[name], dtype="float32").requires_grad_(
-        False
-    )
-    with (
-        load(Source(MODELS[name]), "cpu") as mixed,
-        load(Source(MODELS[name], float32=True), "cpu") as exact,
-    ):
-        for source, n in inputs:
-            task = task_of(mixed, source, n)
-            work = circuits_for(
-                mixed.engine.shape, in_full=(name, source, n) == ("gpt2", "ioi", 40)
-            )
-            engines = {"default": mixed.engine, "float32": exact.engine}
-            results = {
-                p: ours(engines[p], task, work) for p in (precisions if n == 40 else precisions[:1])
-            }
-            for kind, peer, seconds, expected in theirs(bridge, plain, task, work):
-                row = {
-                    "model": name,
-                    "input": task.name,
-                    "n": n,
-                    "work": kind,
-                    "peer": peer,
-                    "peer_s": seconds,
-                }
-                for precision, result in results.items():
-                    own, found = result[kind]
-                    error = np.linalg.norm(found[: len(expected)] - expected) / np.linalg.norm(
-                        expected
-                    )
-                    assert error < 0.03, (row, precision, error)
-                    row |= {
-                        f"{precision}_s": own,
-                        f"{precision}_x": seconds / own,
-                        f"{precision}_error": error,
-                    }
-                yield row
+def compare(engines, peer_models, task):
+    in_full = sum(len(prompt.clean) for prompt in task.prompts[: task.n]) < 1000
+    work = circuits_for(engines["default"].shape, in_full)
+    methods, precisions = (["ap", "ig"], engines) if task.n <= 40 else (["ap"], ["default"])
+    results = {precision: ours(engines[precision], task, methods, work) for precision in precisions}
+    for kind, peer, seconds, expected in theirs(*peer_models, task, methods, work):
+        row = {"input": task.name, "n": task.n, "work": kind, "peer": peer, "peer_s": seconds}
+        for precision, result in results.items():
+            own, found = result[kind]
+            error = np.linalg.norm(found[: len(expected)] - expected) / np.linalg.norm(expected)
+            assert error < 0.03, (row, precision, error)
+            row |= {f"{precision}_s": own, f"{precision}_x": seconds / own}
+            row[f"{precision}_error"] = error
+        yield row
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="GPT-2 on 40 IOI prompts")
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
-    parser.add_argument("--inputs", nargs="+", help="such as ioi:40 long:400")
-    arguments = parser.parse_args()
-    every = [f"{source}:{n}" for n in (40, 400) for source in ("ioi", "sva", "long")]
-    chosen = [
-        text.split(":") for text in arguments.inputs or (every[:1] if arguments.quick else every)
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        long = write_long_prompts(Path(folder) / "long.csv", 600, 100)
-        inputs = [(long if source == "long" else source, int(n)) for source, n in chosen]
-        for name in arguments.models[: 1 if arguments.quick else None]:
-            show(compare(name, inputs, ["default", "float32"]))
+    arguments = parser(__doc__).parse_args()
+    for name in map(MODELS.get, arguments.models):
+        bridge = TransformerBridge.boot_transformers(name, device="cpu").eval().requires_grad_(True)
+        plain = AutoModelForCausalLM.from_pretrained(name, dtype="float32").requires_grad_(False)
+        with load(Source(name), "cpu") as model, load(Source(name, float32=True), "cpu") as wide:
+            engines = {"default": model.engine, "float32": wide.engine}
+            for source, n in arguments.inputs:
+                rows = compare(engines, (bridge, plain), task_of(model, source, n))
+                show({"model": name} | row for row in rows)
 
 
 if __name__ == "__main__":

@@ -50,30 +50,33 @@ def lens_attribution(bridge, prompts, corruption, granularity="node"):
     return effects.reshape(len(prompts), -1)
 
 
-def hooks_attribution(model, batch):
-    """One batch, no weight gradients, and only the answer rows unembedded."""
+def hooks_attribution(model, batch, method):
+    """`ap` or `ig` in one batch, with no weight gradients, and only the answer rows unembedded."""
     seen = []
-    pattern = r"(attn\.c_proj|attention\.dense|o_proj)$"
     hooks = [
         module.register_forward_pre_hook(lambda _, x: seen.append(x[0]))
         for name, module in model.named_modules()
-        if re.search(pattern, name)
+        if re.search(r"(attn\.c_proj|attention\.dense|o_proj)$", name)
     ]
+
+    def run(embeddings):
+        seen.clear()
+        hidden = model.base_model(inputs_embeds=embeddings, use_cache=False).last_hidden_state
+        return hidden[batch.rows, batch.last], list(seen)
+
+    start, end = map(model.get_input_embeddings(), (batch.corrupted, batch.clean))
+    shares, gradients = [1.0] if method == "ap" else [0.1, 0.3, 0.5, 0.7, 0.9], 0
+    for share in shares:
+        hidden, outputs = run(torch.lerp(start, end, share).requires_grad_())
+        metric = batch.logit_diff(model.get_output_embeddings()(hidden)).sum() / len(shares)
+        gradients += torch.stack(torch.autograd.grad(metric, outputs))
     with torch.no_grad():
-        model.base_model(batch.corrupted, use_cache=False)
-    embeddings = model.get_input_embeddings()(batch.clean).requires_grad_()
-    hidden = model.base_model(inputs_embeds=embeddings, use_cache=False).last_hidden_state
-    metric = batch.logit_diff(model.get_output_embeddings()(hidden[batch.rows, batch.last]))
-    corrupted, clean = seen[: len(hooks)], seen[len(hooks) :]
-    gradients = torch.autograd.grad(metric.sum(), clean)
+        clean = outputs if method == "ap" else run(end)[1]
+        scores = (torch.stack(clean) - torch.stack(run(start)[1])) * gradients
     for hook in hooks:
         hook.remove()
-    heads = model.config.num_attention_heads
-    scores = [
-        ((a - b) * g).unflatten(-1, (heads, -1)).sum((1, 3))
-        for a, b, g in zip(clean, corrupted, gradients)
-    ]
-    return torch.cat(scores, dim=1).detach().numpy()
+    by_head = scores.unflatten(-1, (model.config.num_attention_heads, -1)).sum((2, 4))
+    return by_head.transpose(0, 1).flatten(1).numpy()
 
 
 @torch.no_grad()

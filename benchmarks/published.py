@@ -12,80 +12,58 @@ import numpy as np
 from shared import show, task_of
 
 from common.engine.loading import Source, load
+from common.instruments.bench import Bench
 from common.patching import circuit_files
 from common.patching.ablations import Setting
-from common.patching.circuits import EMPTY, FULL, Circuit
-from common.patching.scoring import evaluate, gradient_effects, unablated
+from common.patching.circuits import Circuit
+from common.patching.scoring import gradient_effects, unablated
 from common.stats.faithfulness import faithfulness, recovered
 from common.stats.intervals import Sample, mean
 from common.stats.selection import Effects
+from common.work.runner import Runner
 
 TEMPLATES, SCORED = 32, 192
 
 
 def scored(engine, task, prompts, setting, circuits):
-    values = evaluate(
-        engine, task, prompts, "heads", setting, [*circuits, FULL, EMPTY], ["logit_diff"]
-    )["values"]
-    triples = np.stack(
-        np.broadcast_arrays(values[:, :-2, 0], values[:, -2], values[:, -1]), axis=-1
-    )
-    return Sample(triples, range(len(triples)))
+    bench = Bench(Runner(engine, "", None), task, "heads", "abc")
+    return bench.triples("", prompts, circuits, setting, ["logit_diff"])[:, :, 0]
+
+
+def as_published(model, circuit, size):
+    """With `size` ABC prompts a template. Small sets are scored in several turns."""
+    pool = task_of(model, "ioi", n=TEMPLATES * 100 // 5, bos=False)
+    count, parts = TEMPLATES * size, []  # each round of 32 prompts holds every template once
+    circuits = [circuit, replace(circuit, positions=())]
+    for start in range(0, SCORED, count):
+        task = replace(pool, prompts=pool.prompts[start : start + count])
+        prompts = range(min(count, SCORED - start))
+        parts.append(scored(model.engine, task, prompts, Setting("mean", "abc"), circuits))
+    sample = Sample(np.concatenate(parts), range(SCORED))
+    full, kept = sample.values[:, 0, 1], recovered(sample)
+    row = {"abc_prompts": size, "accuracy": (full > 0).mean(), "logit_diff": full.mean()}
+    row["se"] = mean(Sample(full, sample.families)).se
+    return row | kept[0].columns("recovered") | {"every_position": kept.value[1]}
+
+
+def rediscovered(model, circuit, seed):
+    engine, task = model.engine, task_of(model, "ioi", seed=seed)
+    setting, metric = Setting("corrupt", "abc"), ["logit_diff"]
+    effects = gradient_effects(engine, task, task.discovery, "heads", [setting], metric, "abc")
+    full = unablated(engine, task, task.discovery, metric)["values"][:, 0]
+    found = Circuit.where(Effects(effects["effects"][:, 0, 0], full).select(np.ones(task.n), 0.02))
+    triples = scored(engine, task, task.heldout, setting, [found, Circuit(circuit.indices)])
+    heldout = faithfulness(Sample(triples, task.heldout))
+    shared = len({*found.indices} & {*circuit.indices})
+    row = {"seed": seed, "size": len(found), "published_heads": shared}
+    return row | heldout[0].columns("faithfulness") | {"published_faithfulness": heldout.value[1]}
 
 
 def main():
-    published = circuit_files.read(["ioi_wang2022"])
     with load(Source("gpt2")) as model:
-        engine, rows = model.engine, []
-        circuit = published.circuit(engine.shape, "gpt2", "heads")
-        pool = task_of(model, "ioi", n=TEMPLATES * 100 // 5, bos=False)
-        for size in 2, 5, 100:
-            # Rounds of 32 prompts hold each template once. Small sets are scored in several turns.
-            count = TEMPLATES * size
-            starts = range(0, SCORED, count)
-            tasks = [replace(pool, prompts=pool.prompts[start : start + count]) for start in starts]
-            circuits = [circuit, replace(circuit, positions=())]
-            parts = [
-                scored(
-                    engine, t, range(min(count, SCORED - s)), Setting("mean", "abc"), circuits
-                ).values
-                for t, s in zip(tasks, starts)
-            ]
-            sample = Sample(np.concatenate(parts), range(SCORED))
-            full = sample.values[:, 0, 1]
-            row = {"abc_prompts": size, "accuracy": (full > 0).mean(), "logit_diff": full.mean()}
-            row["se"] = mean(Sample(full, sample.families)).se
-            rows.append(
-                row
-                | recovered(sample)[0].columns("recovered")
-                | {"every_position": recovered(sample).value[1]}
-            )
-        show(rows)
-        rows = []
-        for seed in range(4):
-            task = task_of(model, "ioi", seed=seed)
-            setting, metric = Setting("corrupt", "abc"), ["logit_diff"]
-            effects = gradient_effects(
-                engine, task, task.discovery, "heads", [setting], metric, "abc"
-            )
-            full = unablated(engine, task, task.discovery, metric)["values"][:, 0]
-            found = Circuit.where(
-                Effects(effects["effects"][:, 0, 0], full).select(np.ones(task.n), 0.02)
-            )
-            heldout = faithfulness(
-                scored(engine, task, task.heldout, setting, [found, Circuit(circuit.indices)])
-            )
-            row = {
-                "seed": seed,
-                "size": len(found),
-                "published_heads": len({*found.indices} & {*circuit.indices}),
-            }
-            rows.append(
-                row
-                | heldout[0].columns("faithfulness")
-                | {"published_faithfulness": heldout.value[1]}
-            )
-        show(rows)
+        circuit = circuit_files.read(["ioi_wang2022"]).circuit(model.engine.shape, "gpt2", "heads")
+        show(as_published(model, circuit, size) for size in (2, 5, 100))
+        show(rediscovered(model, circuit, seed) for seed in range(4))
 
 
 if __name__ == "__main__":

@@ -1,76 +1,63 @@
 """Whole commands, as users run them: wall time from a cold start, and peak memory.
 
-    uv run python benchmarks/scripts.py [GROUP ...]
+    uv run python benchmarks/scripts.py [--jobs llc ap] [--models gpt2] [--inputs sva:40] [--api]
 
-Each command has an empty results folder, apart from the repeat of a finished run.
+Each job has an empty results folder. Instruments run as scripts, or with --api as Python calls.
 """
 
-import argparse
 import os
-import shlex
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
+from itertools import product
 
-from shared import MODELS, ROOT, show, timed, write_long_prompts
+from shared import MODELS, ROOT, located, parser, show, timed
 
-LLC, SENSITIVITY, RESAMPLE = (
-    "10_llc.py",
-    "29_hyperparam_sensitivity.py",
-    "35_resample_complement.py",
-)
-API = '-c \'import common; common.attribute(tasks="ioi", method="{}")\''
-GROUPS = {
-    "default": [LLC, SENSITIVITY, RESAMPLE],
-    "all": [f"{LLC} --tasks ioi --components all"],
-    "edges": [f"{RESAMPLE} --tasks ioi --nodes edges"],
-    "masks": [f"{RESAMPLE} --tasks sva --method mask --n-subsets 10"],
-    "api": [API.format(method) for method in ("ap", "ig", "exact")],
-    "models": [
-        f"{script} --tasks sva --model {MODELS[model]}"
-        for model in ("pythia", "smol")
-        for script in (LLC, SENSITIVITY, RESAMPLE)
-    ],
-    "scale": [
-        f"{RESAMPLE} --tasks sva",
-        f"{RESAMPLE} --tasks sva --n-subsets 1000",
-        f"{RESAMPLE} --tasks sva --n-prompts 400",
-    ],
-    "long": [
-        f"{LLC} --components L9H9 --n-probes 16 --method ap --n-prompts 8 --tasks {task}"
-        for task in ("ioi", "LONG")
-    ],
+from common.options import flag
+
+SCRIPTS = {
+    "llc": "10_llc.py",
+    "sensitivity": "29_hyperparam_sensitivity.py",
+    "resample": "35_resample_complement.py",
+}
+JOBS = {
+    "ap": ("attribute", {"method": "ap"}),
+    "ig": ("attribute", {"method": "ig"}),
+    "exact": ("attribute", {"method": "exact"}),
+    "llc": ("llc", {}),
+    "llc-head": ("llc", {"components": "L9H1", "n_probes": 16, "method": "ap"}),
+    "sensitivity": ("sensitivity", {}),
+    "sensitivity-edges": ("sensitivity", {"nodes": "edges"}),
+    "resample": ("resample", {}),
+    "resample-1000": ("resample", {"n_subsets": 1000}),
+    "resample-edges": ("resample", {"nodes": "edges"}),
+    "resample-mask": ("resample", {"method": "mask", "n_subsets": 10}),
 }
 
 
-def measure(command, folder):
-    words = [
-        str(folder.parent / "long.csv") if word == "LONG" else word for word in shlex.split(command)
-    ]
-    with (folder.parent / "log").open("w+") as log:
-        process = subprocess.Popen(
-            [sys.executable, *words, "--out", folder], cwd=ROOT, stdout=log, stderr=log
-        )
+def measure(function, keywords, api):
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
+        keywords = keywords | {"out": out}
+        words = ["-c", f"import common; common.{function}(**{keywords!r})"]
+        if function in SCRIPTS and not api:
+            words = [SCRIPTS[function], *(f"{flag(key)}={x}" for key, x in keywords.items())]
+        process = subprocess.Popen([sys.executable, *words], cwd=ROOT, stdout=log, stderr=log)
         (_, status, usage), seconds = timed(os.wait4, process.pid, 0)
-    assert status == 0, (folder.parent / "log").read_text()[-2000:]
-    return {"command": command, "seconds": round(seconds), "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+        log.seek(0)
+        assert status == 0, log.read()[-2000:]
+    return {"seconds": round(seconds), "peak_gb": usage.ru_maxrss * 1024 / 1e9}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)} (default: each)")
-    parser.add_argument("--keep", type=Path, help="an empty folder in which to leave the results")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        root = arguments.keep or Path(scratch)
-        write_long_prompts(root / "long.csv", 200, 200)
-        for group in arguments.groups or GROUPS:
-            for index, command in enumerate(GROUPS[group]):
-                row = measure(command, root / f"{group}{index}")
-                if group == "default":
-                    row["repeat_seconds"] = measure(command, root / f"{group}{index}")["seconds"]
-                show([row])
+    flags = parser(__doc__)
+    flags.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS))
+    flags.add_argument("--api", action="store_true")
+    arguments = flags.parse_args()
+    for (source, n), model, job in product(arguments.inputs, arguments.models, arguments.jobs):
+        function, keywords = JOBS[job]
+        subject = {"model": MODELS[model], "tasks": located(source, n), "n_prompts": n}
+        found = measure(function, subject | keywords, arguments.api)
+        show([{"job": job, "model": model, "input": source, "n": n} | found])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 """What the benchmarks share: inputs, a clock and a way to print."""
 
+import argparse
 import csv
+import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,28 +19,60 @@ from common.prompts import loading  # noqa: E402
 from common.prompts.tokens import Encoder  # noqa: E402
 
 MODELS = {"gpt2": "gpt2", "pythia": "EleutherAI/pythia-160m", "smol": "HuggingFaceTB/SmolLM2-135M"}
+INPUTS = [f"{source}:{n}" for n in (40, 400) for source in ("ioi", "sva", "long")]
+LONG_TOKENS = 100
+# Only the tokens from the first corrupted one on can change, so `early` is the harder of the two.
+_STORIES = {
+    "long": "{words}. When {} and {} went to the park, {} gave a ball to",
+    "early": "When {} and {} went to the park with {words}, {} gave a ball to",
+}
+_SCRATCH = tempfile.TemporaryDirectory()
+
+os.environ.setdefault("TQDM_DISABLE", "1")
 
 
-def task_of(model, name, n=40, seed=0, bos=True):
-    encoder = Encoder(model.tokenizer, bos, model.engine.n_ctx, len(model.tokenizer))
-    return loading.load(loading.find(str(name)), encoder, n, seed, needs=0)[0]
+def parser(description):
+    """With the flags that choose models and inputs."""
+    found = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    found.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    found.add_argument(
+        "--inputs",
+        nargs="+",
+        type=source_and_count,
+        default=list(map(source_and_count, INPUTS)),
+        help=f"ioi, sva, long or early, with a number of prompts (default: {' '.join(INPUTS)})",
+    )
+    return found
 
 
-def write_long_prompts(path, count, tokens):
-    """IOI after a list of random words, so that no two prompts share a prefix."""
+def source_and_count(text):
+    source, count = text.split(":")
+    return source, int(count)
+
+
+def located(source, n):
+    """A task's name, or the path of a file of long prompts that share no prefix."""
+    if source not in _STORIES:
+        return source
     words, rng = read_toml(built_in("templates")["ioi"])["words"], np.random.default_rng(0)
-    with Path(path).open("w", newline="") as file:
+    nouns, path = words["things"] + words["places"], Path(_SCRATCH.name) / f"{source}.csv"
+    with path.open("w", newline="") as file:
         rows = csv.writer(file)
         rows.writerow(["clean", "corrupted", "correct", "incorrect"])
-        for _ in range(count):
-            lead = " ".join(
-                rng.choice(words["things"] + words["places"], tokens - 17 + rng.integers(3))
-            )
+        for _ in range(10 * n):  # some names are several tokens to some models
+            filler = " ".join(rng.choice(nouns, LONG_TOKENS - rng.integers(15, 18)))
             a, b, *fresh = rng.choice(words["names"], 5, replace=False)
-            story = lead + ". When {} and {} went to the park, {} gave a ball to"
-            order = (a, b) if rng.integers(2) else (b, a)
-            rows.writerow([story.format(*order, b), story.format(*fresh), a, b])
-    return path
+            order = (a, b, b) if rng.integers(2) else (b, a, b)
+            texts = (_STORIES[source].format(*who, words=filler) for who in (order, fresh))
+            rows.writerow([*texts, a, b])
+    return str(path)
+
+
+def task_of(model, source, n=40, seed=0, bos=True):
+    encoder = Encoder(model.tokenizer, bos, model.engine.n_ctx, len(model.tokenizer))
+    return loading.load(loading.find(located(source, n)), encoder, n, seed, needs=0)[0]
 
 
 def timed(function, *arguments, repeats=1, **keywords):

@@ -118,6 +118,21 @@ class Options:
     def spread(self) -> bool:
         return bool(self.slurm) or len(self.device or ()) > 1
 
+    @property
+    def needs(self) -> float:
+        """The fewest prompts, as a multiple of n. 0 where they are not split."""
+        return 0
+
+    @property
+    def discovers(self) -> bool:
+        """Whether the run cannot do without a circuit of its own finding."""
+        return self.needs > 0
+
+    @property
+    def named(self) -> list[str]:
+        """Components asked for one by one."""
+        return []
+
 
 def _checked(spec: Field[Any], value: Any) -> Any:
     kind, choices, least = (spec.metadata[key] for key in ("kind", "choices", "least"))
@@ -185,6 +200,14 @@ class LLCOptions(Options):
     def named(self) -> list[str]:
         return [word for word in self.components if word not in self.SETS]
 
+    @property
+    def needs(self) -> float:
+        return 0 if len(self.named) == len(self.components) else 1
+
+    @property
+    def discovers(self) -> bool:
+        return self.needs > 0 and not self.circuit
+
 
 def _temperature(value: float | str) -> float | str:
     try:
@@ -197,6 +220,8 @@ def _temperature(value: float | str) -> float | str:
 
 @dataclass(frozen=True, kw_only=True)
 class SensitivityOptions(Options):
+    needs = 3.5
+
     cv_method: str = option("ap", "the effects whose CV is taken", choices=("ap", "ig", "exact"))
     cv_cut: float = option(0.5, "where a high CV begins", float)
 
@@ -208,6 +233,8 @@ class SensitivityOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ResampleOptions(Options):
+    needs = 5
+
     n_subsets: int = option(100, "rediscoveries, rounded up to a multiple of 5", int, least=10)
 
 

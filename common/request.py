@@ -25,12 +25,11 @@ def read_inputs(options: Options) -> Inputs:
     names = [origin.name for origin in tasks]
     if twice := [name for name in names if names.count(name) > 1]:
         raise AuditError(f"two tasks are both called {twice[0]!r} in the results; rename one file")
-    if isinstance(options, LLCOptions):
-        for name in options.named:
-            try:
-                components.parse(name)
-            except AuditError as error:
-                raise AuditError(f"{error}, L3, or one of {', '.join(options.SETS)}") from error
+    for name in options.named:
+        try:
+            components.parse(name)
+        except AuditError as error:
+            raise AuditError(f"{error}, L3, or one of {', '.join(LLCOptions.SETS)}") from error
     circuit = None
     if options.circuit:
         circuit = circuit_files.read(

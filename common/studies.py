@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from . import components
 from .engine.linear import has_fast_bf16
 from .engine.loading import Model, Source, find_device, load
 from .errors import AuditError
@@ -37,10 +38,8 @@ class Prepared:
 
 
 @contextmanager
-def prepare(
-    options: Options, inputs: Inputs, needs: float, stored: bool
-) -> Iterator[list[Prepared]]:
-    """`needs` is as in `prompts.loading.load`. Unless `stored`, nothing is written."""
+def prepare(options: Options, inputs: Inputs, stored: bool) -> Iterator[list[Prepared]]:
+    """Unless `stored`, nothing is written."""
     source = Source(options.model, options.revision, options.dtype, options.float32)
     devices, start = _workplaces(options)
     with ExitStack() as stack:
@@ -57,10 +56,12 @@ def prepare(
             threads = None if options.slurm else max(1, torch.get_num_threads() // len(devices))
             hire = partial(Worker, source, weights, threads, shelf)
             pool = stack.enter_context(closing(Pool(shelf, devices, hire, start)))
+        for name in options.named:
+            components.parse(name, model.engine.shape)
         runner = Runner(model.engine, f"{weights}, {arithmetic}", shelf, pool)
         about = {"name": source.name, "commit": model.commit}
         about |= {"weights": weights, "arithmetic": arithmetic}
-        found = [_study(options, inputs, origin, model, runner, needs) for origin in inputs.tasks]
+        found = [_study(options, inputs, origin, model, runner) for origin in inputs.tasks]
         yield [
             Prepared(study, about, origin.given, skipped)
             for origin, (study, skipped) in zip(inputs.tasks, found)
@@ -77,7 +78,7 @@ def _workplaces(options: Options) -> tuple[list[str], launch.Launcher]:
 
 
 def _study(
-    options: Options, inputs: Inputs, origin: Origin, model: Model, runner: Runner, needs: float
+    options: Options, inputs: Inputs, origin: Origin, model: Model, runner: Runner
 ) -> tuple[Study, dict[int, str]]:
     engine = model.engine
     encoder = Encoder(
@@ -86,28 +87,33 @@ def _study(
     nodes = options.nodes or (inputs.circuit.nodes if inputs.circuit else "heads")
     level_of(engine, nodes)
     seen = loading.load_all(inputs.discovery, encoder, options.seed) if inputs.discovery else None
-    task, skipped = loading.load(
-        origin, encoder, options.n_prompts, options.seed, needs, seen.prompts if seen else ()
-    )
+    n, barred = options.n_prompts, seen.prompts if seen else ()
+    task, skipped = loading.load(origin, encoder, n, options.seed, options.needs, barred)
     bench = Bench(runner, task, nodes, _corruption(task, options.corruption))
-    found_on = None
-    if seen:
-        if bench.corruption and not seen.corruptions:
-            raise AuditError("the --discovery-prompts have no column `corrupted`")
-        same = _matching(seen, bench.corruption)
-        found_on = Bench(runner, seen, nodes, same or _corruption(seen, None))
-        if bench.corruption and not same and len(seen.corruptions) > 1:
-            raise AuditError(
-                f"the --discovery-prompts have no corruption {bench.corruption!r} to compare with "
-                f"the task's; they have {', '.join(seen.corruptions)}"
-            )
-        check_token_ids(found_on)
+    found_on = _discovery_bench(bench, seen) if seen else None
     check_token_ids(bench)
-    splits = needs > 0 or len(task.prompts) == loading.POOL * task.n
+    splits = options.needs > 0 or len(task.prompts) == loading.POOL * task.n
     study = Study(options, bench, inputs.circuit, found_on, splits)
     if inputs.circuit:
         _ = study.circuit  # checks it against the model
+    if options.discovers and study.lacking:
+        raise AuditError(study.lacking)
     return study, skipped
+
+
+def _discovery_bench(bench: Bench, seen: Task) -> Bench:
+    """The --discovery-prompts, under the corruption that corresponds to the task's."""
+    if bench.corruption and not seen.corruptions:
+        raise AuditError("the --discovery-prompts have no column `corrupted`")
+    same = _matching(seen, bench.corruption)
+    if bench.corruption and not same and len(seen.corruptions) > 1:
+        raise AuditError(
+            f"the --discovery-prompts have no corruption {bench.corruption!r} to compare with "
+            f"the task's; they have {', '.join(seen.corruptions)}"
+        )
+    found_on = Bench(bench.runner, seen, bench.nodes, same or _corruption(seen, None))
+    check_token_ids(found_on)
+    return found_on
 
 
 def _corruption(task: Task, name: str | None) -> str:

@@ -10,9 +10,9 @@ from transformer_lens.model_bridge import TransformerBridge
 import common
 from common import AuditError
 from common.engine import loading
+from common.engine.edits import Edit
 from common.engine.linear import Linear
 from common.engine.loading import Source, load
-from common.engine.model import Edit
 from common.engine.packing import packs
 from common.patching.ablations import Setting
 from common.patching.circuits import EMPTY, FULL, Circuit
@@ -53,6 +53,15 @@ def test_rows_are_shared_only_as_far_as_allowed():
     assert packs(sequences, 99, cpu)[0].n_rows == 3 + 3
     assert packs(sequences, 99, cpu, settled=[1, 1, 1])[0].n_rows == 1 + 3 + 3 + 2
     assert packs(sequences, 99, cpu, groups=[0, 1, 1])[0].n_rows == 4 + 5
+
+
+def test_edited_passes_leave_out_the_settled_rows(model_of):
+    engine = model_of().engine
+    (pack,) = engine.packs([(1, 2, 3, 4, 5), (1, 7, 8, 9)], settled=[3, 2])
+    assert pack.tokens.flatten()[pack.cell_of].tolist() == [1, 2, 3, 7, 4, 8, 5, 9]
+    run = engine.record(pack)
+    assert run.residuals[0].shape[1] == pack.n_live == 4
+    torch.testing.assert_close(engine.rerun(run, Edit(), run.residuals[0] + 0), run.hidden)
 
 
 @pytest.mark.parametrize("nodes", ["heads+mlps", "edges"])

@@ -8,6 +8,8 @@ from tiny import plain, task_of, write_prompts
 
 import common
 from common import AuditError
+from common.patching.ablations import ABLATIONS
+from common.patching.metrics import METRICS
 
 QUICK = {"n_probes": 16, "max_steps": 40}
 COLUMNS = {
@@ -262,3 +264,14 @@ def test_an_llc_of_named_components_leaves_the_verdicts_alone(toy):
     before = (toy["out"] / "verdicts.csv").read_bytes()
     assert "circuit_summary" not in common.llc(**toy | QUICK, components="L2H0")
     assert (toy["out"] / "verdicts.csv").read_bytes() == before
+
+
+def test_a_new_metric_or_ablation_needs_only_its_own_entry(toy, monkeypatch):
+    """Each is a known one under another name, so its faithfulness is known too."""
+    monkeypatch.setitem(METRICS, "doubled", lambda out: 2 * METRICS["logit_diff"](out))
+    monkeypatch.setitem(ABLATIONS, "again", ABLATIONS["corrupt"])
+    tables = common.sensitivity(**toy | {"no_report": False})
+    found = tables["29_faithfulness"].set_index(["ablation", "metric"])["faithfulness"]
+    assert found["again", "doubled"] == pytest.approx(found["corrupt", "logit_diff"])
+    assert "again" in set(tables["29_effects"]["ablation"])
+    assert "doubled" in set(tables["29_methods"]["metric"])

@@ -49,18 +49,19 @@ def moved_llama(folder, w):
     return model
 
 
-@pytest.mark.parametrize("anchored", [True, False])
+@pytest.mark.parametrize("room", [0, 0.8, 1], ids=["no anchors", "upper layers", "all"])
 @pytest.mark.parametrize("n_folds", [1, 4])
 @pytest.mark.parametrize("kind", ["kl", "nll"])
 def test_the_loss_is_that_of_a_model_with_moved_weights(
-    kind, n_folds, anchored, model_of, folder_of, monkeypatch
+    kind, n_folds, room, model_of, folder_of, monkeypatch
 ):
-    monkeypatch.setattr(losses, "_ANCHOR_BYTES", anchored << 30)
     engine, prompts = model_of("llama").engine, task_of(model_of("llama"), "sva").prompts[:10]
     restriction = blocks(engine, [parse("L1H3"), parse("L2MLP")])
-    loss = RestrictedLoss(
-        Folds(engine, prompts, n_folds), restriction, kind, np.random.default_rng(0)
-    )
+    folds = Folds(engine, prompts, n_folds)
+    needed = sum(pack.n_rows for pack in folds.packs) * engine.anchor_bytes_per_row
+    monkeypatch.setattr(losses, "_ANCHOR_BYTES", room * needed)
+    next(folds.runs(2))  # as another component would leave them
+    loss = RestrictedLoss(folds, restriction, kind, np.random.default_rng(0))
     w = 0.1 * torch.randn(4, n_params(restriction), generator=torch.Generator().manual_seed(0))
     found, trained = sum(loss(w)), plain(folder_of("llama"))
     for chain, fold in enumerate(loss.dealt):

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ..errors import AuditError
 from .anatomy import in_float32
-from .model import Edit, Engine, Run
+from .edits import Edit, Run
+from .model import Engine
 
 # Unequal lengths and a shared prefix, so that padding and packing are both on trial.
 _PROBES = [(11, 12, 13, 14, 15, 16, 17), (11, 12, 13, 21, 22), (23, 19, 14)]

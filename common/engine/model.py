@@ -1,7 +1,6 @@
 """The one forward pass, from any layer, with places to intervene."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
@@ -11,64 +10,12 @@ from torch import Tensor
 
 from ..components import Shape
 from .anatomy import Anatomy
+from .edits import Edit, Probe, Recorder, Rows, Run, Site, tail
 from .linear import Anchor
 from .packing import Pack, Tokens, packs, pad
 
-Site = tuple[int, str]  # a layer, and a place in it
-Rows = Float[Tensor, "run row d"]
-
 # Beyond this, a pass on a CPU only falls out of cache.
 _CPU_ROWS = 800
-
-
-class Edit:
-    """An intervention. Each method returns its last argument, changed or not.
-
-    Tensors hold several runs of one pack's live rows. The last layer keeps only the answer rows.
-    """
-
-    first_layer = 0  # everything below it is as in the run that the edit is made around
-
-    def read(self, site: Site, residual: Rows) -> Rows:
-        """The stream as the `attention`, the `mlp` or the `logits` read it."""
-        return residual
-
-    def project(self, site: Site, x: Rows, y: Rows) -> Rows:
-        """The output y of the linear layer `q`, `k`, `v`, `o`, `gate`, `in` or `out`."""
-        return y
-
-    def write(self, site: Site, output: Rows) -> Rows:
-        """What the `heads` (side by side, before W_O) or the `mlp` put out."""
-        return output
-
-
-class Probe(Edit):
-    """An edit that changes nothing, and takes gradients at the tensors that it taps."""
-
-    def __init__(self) -> None:
-        self.taps: dict[Site, Rows] = {}
-
-    def tap(self, site: Site, x: Rows) -> Rows:
-        self.taps[site] = x if x.requires_grad else x.detach().requires_grad_()
-        return self.taps[site]
-
-    def gradients(self, metric: Tensor, again: bool) -> dict[Site, Tensor]:
-        found = torch.autograd.grad(metric, list(self.taps.values()), retain_graph=again)
-        return dict(zip(self.taps, found))
-
-
-@dataclass
-class Run:
-    """An unedited float32 pass, which edited passes start from and are computed around."""
-
-    pack: Pack
-    residuals: list[Rows] = field(default_factory=list)  # entering each layer, and leaving the last
-    outputs: dict[Site, Rows] = field(default_factory=dict)  # of `input`, `heads` and `mlp`
-    anchors: dict[Site, Anchor] = field(default_factory=dict)
-    settled: dict[Site, Rows] = field(default_factory=dict)  # `k` and `v` of the rows left out
-    hidden: Float[Tensor, "1 prompt d"] = field(init=False)
-    # Logits and what follows from them, kept once asked for.
-    vocabulary: dict[str, Float[Tensor, "1 prompt vocab"]] = field(default_factory=dict)
 
 
 class Engine:
@@ -113,14 +60,14 @@ class Engine:
     @torch.no_grad()
     def record(self, pack: Pack, anchors: bool = True) -> Run:
         run, embeddings = Run(pack), pack.to_rows(self.anatomy.embed(pack.tokens), pack.n_rows)
-        run.hidden = self._forward(run, embeddings, _Recorder(run, anchors), {})
+        run.hidden = self._forward(run, embeddings, Recorder(run, anchors), {})
         return run
 
     @torch.no_grad()
     def outputs_on(self, run: Run, sequences: Sequence[Tokens]) -> dict[Site, Rows]:
         """`Run.outputs` for other prompts of the same lengths, computed around `run`."""
         other = Run(run.pack)
-        self.rerun(run, _Recorder(other, anchors=False), self.embed(run.pack, sequences))
+        self.rerun(run, Recorder(other, anchors=False), self.embed(run.pack, sequences))
         return other.outputs
 
     def rerun(
@@ -142,7 +89,7 @@ class Engine:
         for index, layer in list(enumerate(self.layers))[edit.first_layer :]:
             n_rows = len(run.pack.members) if layer is self.layers[-1] else x.shape[1]
             source = edit.read((index, "attention"), x)
-            if anchors and source is run.residuals[index]:  # nothing has changed so far
+            if anchors and source is run.residuals.get(index):  # nothing has changed so far
                 inputs = [anchors[index, name][0] for name in "qkv"]
             else:
                 normed = layer.attention_norm(source)
@@ -215,33 +162,5 @@ class Engine:
         return cap * torch.tanh(logits / cap) if cap else logits
 
 
-def tail(x: Float[Tensor, "... row d"], n_rows: int) -> Float[Tensor, "... row d"]:
-    """The last rows, which are the answer rows. An axis of length 1 is left to broadcast."""
-    return x if x.shape[-2] <= n_rows else x[..., -n_rows:, :]
-
-
 def _same(x: Tensor) -> Tensor:
     return x
-
-
-class _Recorder(Edit):
-    def __init__(self, run: Run, anchors: bool) -> None:
-        self.run, self.anchors, self.n_live = run, anchors, run.pack.n_live
-
-    def read(self, site: Site, residual: Rows) -> Rows:
-        if site == (0, "attention"):
-            self.write((0, "input"), residual)
-        if site[1] != "mlp":
-            self.run.residuals.append(tail(residual, self.n_live))
-        return residual
-
-    def project(self, site: Site, x: Rows, y: Rows) -> Rows:
-        if self.anchors:
-            self.run.anchors[site] = tail(x, self.n_live), tail(y, self.n_live)
-        if site[1] in ("k", "v") and y.shape[1] > self.n_live:
-            self.run.settled[site] = y[:, : -self.n_live]
-        return y
-
-    def write(self, site: Site, output: Rows) -> Rows:
-        self.run.outputs[site] = tail(output, self.n_live)
-        return output

@@ -20,8 +20,8 @@ from ..work.units import Result, Unit
 T = TypeVar("T")
 
 # Fixed, so that neither the memory nor the number of workers decides what a unit is.
-_PROMPTS = 40
-_CIRCUITS = 48
+PROMPTS_IN_A_UNIT = 40
+CIRCUITS_IN_A_UNIT = 80
 
 
 def chunks(items: Sequence[T], size: int) -> list[list[T]]:
@@ -50,7 +50,7 @@ class Bench:
     ) -> list[Unit]:
         return [
             self.unit(f"{label}, prompts {b[0]} to {b[-1]}", function, prompts=b, **arguments)
-            for b in chunks(prompts, _PROMPTS)
+            for b in chunks(prompts, PROMPTS_IN_A_UNIT)
         ]
 
     def by_prompt(
@@ -72,7 +72,7 @@ class Bench:
     ) -> Float[np.ndarray, "prompt circuit metric"]:
         """Equal circuits run once."""
         index = {circuit: i for i, circuit in enumerate(dict.fromkeys(circuits))}
-        groups = chunks(list(index), _CIRCUITS)
+        groups = chunks(list(index), CIRCUITS_IN_A_UNIT)
         shared = {"nodes": self.nodes, "setting": setting, "metrics": list(metrics)}
         by_group = [
             self._blocks(label, scoring.evaluate, prompts, circuits=group, **shared)

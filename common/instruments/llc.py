@@ -37,7 +37,7 @@ class Target:
 
 
 def measure(study: Study, options: LLCOptions) -> Findings:
-    members = components.touched(study.members) if study.has_circuit else None
+    members = components.touched(study.members) if study.has_circuit or study.supplied else None
     targets = _targets(study, options, members)
     plans = _plans(options, study.bench.task.n)
     study.announce(

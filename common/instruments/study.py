@@ -141,9 +141,10 @@ class Study:
 
     @property
     def has_circuit(self) -> bool:
-        return bool(self.supplied) or (
-            self.splits and not self.lacking and len(self.discovered) > 0
-        )
+        """An LLC of named components goes on without one, where none is found."""
+        if self.options.needs:
+            return True
+        return self.splits and bool(self.supplied or (not self.lacking and len(self.discovered)))
 
     @cached_property
     def circuit(self) -> Circuit:

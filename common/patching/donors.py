@@ -8,7 +8,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ..engine.model import Engine, Rows, Run, Site
+from ..engine.edits import Rows, Run, Site
+from ..engine.model import Engine
 from ..engine.packing import Pack
 from ..prompts.task import Prompt, Task, Tokens
 from .ablations import Setting

@@ -18,7 +18,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from ..components import readers
-from ..engine.model import Edit, Engine, Probe, Rows, Site, tail
+from ..engine.edits import Edit, Probe, Rows, Site, tail
+from ..engine.model import Engine
 from ..errors import AuditError
 from .donors import Ablated
 
@@ -27,7 +28,7 @@ _READERS = 0, "readers"  # the probe gives all of their gradients as one tensor
 
 
 class EdgeLevel:
-    row_cost = 3
+    row_cost = 2
     batches_circuits = False
 
     def __init__(self, engine: Engine) -> None:

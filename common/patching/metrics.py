@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from jaxtyping import Float
     from torch import Tensor
 
-    from ..engine.model import Engine, Run
+    from ..engine.edits import Run
+    from ..engine.model import Engine
     from ..prompts.task import Prompt
 
     Values = Float[Tensor, "run prompt"]

@@ -4,7 +4,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ..engine.model import Edit, Engine, Probe, Rows, Site, tail
+from ..engine.edits import Edit, Probe, Rows, Site, tail
+from ..engine.model import Engine
 from .donors import Ablated
 
 

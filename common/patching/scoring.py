@@ -9,7 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ..components import Nodes, names
-from ..engine.model import Engine, Site
+from ..engine.edits import Site
+from ..engine.model import Engine
 from ..prompts.task import Task
 from .ablations import Setting
 from .circuits import Circuit, place

@@ -13,8 +13,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ..components import Component
+from ..engine.edits import Probe, Rows, Site
 from ..engine.linear import Linear
-from ..engine.model import Engine, Probe, Rows, Site
+from ..engine.model import Engine
 from ..prompts.task import Task
 from ..seeds import derive
 from .restriction import Block, as_slice, blocks, n_params

@@ -7,13 +7,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ..engine.model import Engine, Run
+from ..engine.edits import Run
+from ..engine.model import Engine
 from ..engine.packing import Pack
 from ..patching.metrics import Readout, kl, log_prob
 from ..prompts.task import Prompt
 from .restriction import Block, Offsets
 
-# Anchors buy speed, not accuracy. Past this, prompts run in float32 and memory stays flat.
+# Anchors buy speed, not accuracy. Prompts past this run in float32, and memory stays flat.
 _ANCHOR_BYTES = 1 << 30
 
 
@@ -25,21 +26,23 @@ class Folds:
         self.fold_of = np.arange(len(prompts)) % n_folds
         sequences = [prompt.clean for prompt in prompts]
         self.packs = engine.packs(sequences, groups=self.fold_of.tolist())
-        self._anchored = sum(map(len, sequences)) * engine.anchor_bytes_per_row < _ANCHOR_BYTES
         self._runs: dict[Pack, Run] = {}
-        self._layer = -1
+        self._first_layer = -1
 
     def runs(self, first_layer: int) -> Iterator[Run]:
-        if not self._anchored and first_layer != self._layer:
-            self._runs, self._layer = {}, first_layer
-        for pack in self.packs:
+        """If not all of them fit, they keep only their upper layers, and serve no other layer."""
+        sizes = np.cumsum([pack.n_rows for pack in self.packs]) * self.engine.anchor_bytes_per_row
+        tight = sizes[-1] > _ANCHOR_BYTES
+        if tight and first_layer != self._first_layer:
+            self._runs, self._first_layer = {}, first_layer
+        upper_share = 1 - first_layer / len(self.engine.layers)
+        for pack, fits in zip(self.packs, sizes * upper_share <= _ANCHOR_BYTES):
             if pack not in self._runs:
-                run = self._runs[pack] = self.engine.record(pack, self._anchored)
-                if not self._anchored:
-                    run.outputs.clear()
-                    run.residuals = [run.residuals[first_layer]] * len(run.residuals)
+                self._runs[pack] = self.engine.record(pack, anchors=fits)
+                if tight:
+                    self._runs[pack].trim(first_layer)
             yield self._runs[pack]
-            if not self._anchored:
+            if not fits:
                 self._runs[pack].vocabulary.clear()
 
 

@@ -8,7 +8,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..components import Component
-from ..engine.model import Edit, Engine, Rows, Site
+from ..engine.edits import Edit, Rows, Site
+from ..engine.model import Engine
 
 
 @dataclass(frozen=True)
