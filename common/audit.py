@@ -15,7 +15,6 @@ from .output.store import Store, StoredRun
 from .patching import circuit_files
 from .prompts.files import as_json_lines
 from .request import Inputs
-from .stats import intervals
 from .studies import Prepared, prepare
 from .work.units import LIBRARIES, code_version, digest
 
@@ -48,14 +47,9 @@ def effects(options: Options, inputs: Inputs) -> pd.DataFrame:
     frames = []
     with prepare(options, inputs, stored=False) as prepared:
         for each in prepared:
-            bench, prompts = each.study.bench, each.study.bench.task.discovery
-            found = intervals.mean(bench.sample(each.study.effect_values(prompts), prompts))
-            labels = {
-                "model": each.model["name"],
-                "task": bench.task.name,
-                "component": bench.names,
-            }
-            frames.append(pd.DataFrame(labels | found.columns("effect")))
+            bench, found = each.study.bench, each.study.mean_effects().columns("effect")
+            labels = {"model": each.model["name"], "task": bench.task.name}
+            frames.append(pd.DataFrame(labels | {"component": bench.names} | found))
     return pd.concat(frames, ignore_index=True)
 
 

@@ -19,9 +19,8 @@ class Inputs:
 
 
 def read_inputs(options: Options) -> Inputs:
-    tasks = list(
-        {origin.path.resolve(): origin for origin in map(loading.find, options.tasks)}.values()
-    )
+    by_file = {origin.path.resolve(): origin for origin in map(loading.find, options.tasks)}
+    tasks = list(by_file.values())
     names = [origin.name for origin in tasks]
     if twice := [name for name in names if names.count(name) > 1]:
         raise AuditError(f"two tasks are both called {twice[0]!r} in the results; rename one file")
@@ -32,8 +31,7 @@ def read_inputs(options: Options) -> Inputs:
             raise AuditError(f"{error}, L3, or one of {', '.join(LLCOptions.SETS)}") from error
     circuit = None
     if options.circuit:
-        circuit = circuit_files.read(
-            options.circuit, options.circuit_size, options.circuit_threshold
-        )
+        cut = options.circuit_size, options.circuit_threshold
+        circuit = circuit_files.read(options.circuit, *cut)
     discovery = loading.find(options.discovery_prompts) if options.discovery_prompts else None
     return Inputs(tasks, circuit, discovery)

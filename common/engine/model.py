@@ -34,13 +34,14 @@ class Engine:
 
     def _rows_that_fit(self) -> int:
         on_gpu = self.device.type == "cuda"
-        free = (
-            torch.cuda.mem_get_info(self.device)[0] if on_gpu else psutil.virtual_memory().available
-        )
+        if on_gpu:
+            free, _ = torch.cuda.mem_get_info(self.device)
+        else:
+            free = psutil.virtual_memory().available
         # Anchors, what autograd saves and donors take about as much each; leave as much again.
         rows = max(1, free // (6 * self.anchor_bytes_per_row))
         # Round down, so that a small change in free memory does not change the packs.
-        return 1 << rows.bit_length() - 1 if on_gpu or rows < _CPU_ROWS else _CPU_ROWS
+        return 2 ** (rows.bit_length() - 1) if on_gpu or rows < _CPU_ROWS else _CPU_ROWS
 
     def packs(
         self,

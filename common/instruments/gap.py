@@ -1,5 +1,6 @@
 """The generalization gap: what fresh prompts, another threshold and another scoring each cost."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -10,12 +11,13 @@ import pandas as pd
 from ..patching.ablations import Setting, settings
 from ..patching.circuits import Circuit
 from ..patching.metrics import METRICS
-from ..stats.faithfulness import NO_SIGNAL, contrast, faithfulness, recovered, shapley
+from ..stats.faithfulness import NO_FULL, NO_SIGNAL, contrast, faithfulness, recovered, shapley
 from ..stats.intervals import UNDEFINED, Estimate, Sample
 from .bench import Bench
 from .study import Search, Study, one_row
 
 SWITCHES = "prompt", "hyperparam", "method"
+_FACTORS = {"half the threshold": 0.5, "twice the threshold": 2}
 _MISSING = {
     "prompt": "gap_prompt needs --discovery-prompts",
     "hyperparam": "gap_hyperparam needs scores in the circuit's file",
@@ -55,67 +57,51 @@ class _Side:
 
 
 def measure(study: Study) -> dict[str, pd.DataFrame]:
-    bench, options = study.bench, study.options
-    source = study.origin or bench
+    bench, source = study.bench, study.origin or study.bench
     discovery, heldout = _Side(source, source.task.discovery), _Side(bench, bench.task.heldout)
     # For a circuit found elsewhere, our first n prompts are only where alternatives are picked.
     seen = not study.supplied or bool(study.origin)
-    base = Choice("baseline", "", study.circuit, options.ablation, options.metric)
+    base = Choice("baseline", "", study.circuit, study.options.ablation, study.options.metric)
     ablations = [s.ablation for s in settings([bench.corruption] if bench.corruption else [])]
-    choices = [base, *_rethresholded(study, base)]
-    for name in ablations:
-        switch = "zero" if name == "zero" else "method"
-        choices += [replace(base, label=f"{name} ablation", switch=switch, ablation=name)] * (
-            name != base.ablation
-        )
-    choices += [
-        replace(base, label=name, switch="method", metric=name)
-        for name in METRICS
-        if name != base.metric
-    ]
+    choices = [base, *_rethresholded(study, base), *_rescored(base, ablations)]
     alternatives = _alternatives(choices, discovery, heldout, seen)
-    picked = {
-        str(switch): choices[rows["faithfulness_discovery"].nsmallest(1).index[0]]
-        for switch, rows in alternatives.dropna(subset="faithfulness_discovery").groupby("switch")
-        if switch in SWITCHES[1:]
-    }
+    picked = _least_faithful(choices, alternatives)
     alternatives["picked"] = alternatives["alternative"].isin(c.label for c in picked.values())
     gap, cells = _gap(base, picked, discovery if seen else None, heldout)
-    changes = alternatives[alternatives["switch"].isin(SWITCHES)].dropna(subset="change")
-    if len(changes):
-        worst = changes.iloc[int(changes["change"].abs().argmax())]
-        gap |= {f"largest_change{end}": worst[f"change{end}"] for end in ("", "_se", "_lo", "_hi")}
-        gap["largest_change_from"] = worst["alternative"]
     scorings = [replace(base, ablation=a, metric=m) for a, m in product(ablations, METRICS)]
     return {
-        "29_gap": one_row(gap),
+        "29_gap": one_row(gap | _largest_change(alternatives)),
         "29_gap_cells": cells,
         "29_alternatives": alternatives,
         "29_faithfulness": _scorings(scorings, heldout.sample(scorings)),
     }
 
 
+def _rescored(base: Choice, ablations: list[str]) -> Iterator[Choice]:
+    """With one other ablation, or one other metric."""
+    for name in ablations:
+        if name != base.ablation:
+            switch = "zero" if name == "zero" else "method"
+            yield replace(base, label=f"{name} ablation", switch=switch, ablation=name)
+    for name in METRICS:
+        if name != base.metric:
+            yield replace(base, label=name, switch="method", metric=name)
+
+
 def _rethresholded(study: Study, base: Choice) -> list[Choice]:
-    factors, supplied, prompts = (0.5, 2), study.supplied, study.bench.task.discovery
+    supplied, prompts, circuits = study.supplied, study.bench.task.discovery, []
     if not supplied:
-        circuits = study.discover([Search(prompts, study.threshold * f) for f in factors], prompts)
+        searches = [Search(prompts, study.threshold * factor) for factor in _FACTORS.values()]
+        circuits = study.discover(searches, prompts)
     elif supplied.has_scores:
         index = {name: i for i, name in enumerate(study.bench.names)}
-        members = [
-            [index[name] for name in supplied.rethresholded(f) if name in index] for f in factors
-        ]
-        circuits = [
-            replace(
-                Circuit.of(kept), positions=tuple(p for p in base.circuit.positions if p[0] in kept)
-            )
-            for kept in members
-        ]
-    else:
-        return []
-    labels = "half the threshold", "twice the threshold"
+        for factor in _FACTORS.values():
+            kept = {index[name] for name in supplied.rethresholded(factor) if name in index}
+            positions = tuple(place for place in base.circuit.positions if place[0] in kept)
+            circuits.append(replace(Circuit.of(kept), positions=positions))
     return [
-        replace(base, label=label, switch="hyperparam", circuit=c)
-        for label, c in zip(labels, circuits)
+        replace(base, label=label, switch="hyperparam", circuit=circuit)
+        for label, circuit in zip(_FACTORS, circuits)
     ]
 
 
@@ -133,15 +119,33 @@ def _alternatives(
     )
     # The baseline's own row says what changes between discovery and held-out prompts.
     fresh = contrast(lambda old, new: new[0] - old[0], before, after) if seen else UNDEFINED
-    for name, value in (
-        {"alternative": "fresh prompts", "switch": "prompt"} | fresh.columns("change")
-    ).items():
+    first = {"alternative": "fresh prompts", "switch": "prompt"} | fresh.columns("change")
+    for name, value in first.items():
         table.loc[0, name] = value
     undefined = table[["change", "faithfulness_discovery"]].isna().any(axis=1)
     table["reason"] = np.where(undefined, NO_SIGNAL, "")
     if not seen:
         table.loc[0, "reason"] = _MISSING["prompt"]
     return table
+
+
+def _least_faithful(choices: list[Choice], alternatives: pd.DataFrame) -> dict[str, Choice]:
+    """The other threshold and the other scoring, both picked on the discovery prompts."""
+    defined = alternatives.dropna(subset="faithfulness_discovery")
+    return {
+        str(switch): choices[rows["faithfulness_discovery"].nsmallest(1).index[0]]
+        for switch, rows in defined.groupby("switch")
+        if switch in ("hyperparam", "method")
+    }
+
+
+def _largest_change(alternatives: pd.DataFrame) -> dict[str, Any]:
+    changes = alternatives[alternatives["switch"].isin(SWITCHES)].dropna(subset="change")
+    if changes.empty:
+        return {}
+    worst = changes.iloc[int(changes["change"].abs().argmax())]
+    columns = {f"largest_change{end}": worst[f"change{end}"] for end in ("", "_se", "_lo", "_hi")}
+    return columns | {"largest_change_from": worst["alternative"]}
 
 
 def _gap(
@@ -159,29 +163,26 @@ def _gap(
 
     missing = [s for s in SWITCHES if s not in picked and not (s == "prompt" and discovery)]
     found: Estimate = contrast(parts, *samples.values())
-    reasons = [_MISSING[switch] for switch in missing] + [NO_SIGNAL] * bool(
-        np.isnan(found.value[0])
-    )
+    reasons = [_MISSING[switch] for switch in missing]
+    if np.isnan(found.value[0]):
+        reasons.append(NO_SIGNAL)
     found = found.where([not missing, *(switch not in missing for switch in SWITCHES)])
     gap: dict[str, Any] = {}
     for index, name in enumerate(["gap", *(f"gap_{switch}" for switch in SWITCHES)]):
         gap |= found[index].columns(name)
-    gap |= {
-        "other_threshold": circuit.label,
-        "other_scoring": scoring.label,
-        "reason": "; ".join(reasons),
-    }
+    gap |= {"other_threshold": circuit.label, "other_scoring": scoring.label}
     labels = list(product((base.label, circuit.label), (base.label, scoring.label)))
-    frames = [
-        pd.DataFrame(labels, columns=["threshold", "scoring"]).assign(
-            prompts=name, **faithfulness(sample).columns("faithfulness")
-        )
+    return gap | {"reason": "; ".join(reasons)}, _cells(labels, samples)
+
+
+def _cells(labels: list[tuple[str, str]], samples: dict[str, Sample]) -> pd.DataFrame:
+    grid = pd.DataFrame(labels, columns=["threshold", "scoring"])
+    cells = pd.concat(
+        grid.assign(prompts=name, **faithfulness(sample).columns("faithfulness"))
         for name, sample in samples.items()
-    ]
-    cells = pd.concat(frames).drop_duplicates(
-        ["prompts", "threshold", "scoring"], ignore_index=True
     )
-    return gap, cells.assign(reason=np.where(cells["faithfulness"].isna(), NO_SIGNAL, ""))
+    cells = cells.drop_duplicates(["prompts", "threshold", "scoring"], ignore_index=True)
+    return cells.assign(reason=np.where(cells["faithfulness"].isna(), NO_SIGNAL, ""))
 
 
 def _scorings(choices: list[Choice], sample: Sample) -> pd.DataFrame:
@@ -191,4 +192,4 @@ def _scorings(choices: list[Choice], sample: Sample) -> pd.DataFrame:
         | recovered(sample).columns("recovered")
     )
     undefined = [table["faithfulness"].isna(), table["recovered"].isna()]
-    return table.assign(reason=np.select(undefined, [NO_SIGNAL, "m(full) may be 0"], ""))
+    return table.assign(reason=np.select(undefined, [NO_SIGNAL, NO_FULL], ""))

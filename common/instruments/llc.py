@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -10,50 +11,36 @@ import numpy as np
 import pandas as pd
 
 from .. import components
-from ..components import Component
 from ..options import LLCOptions
-from ..seeds import derive, stream
-from ..slt.curvature import gradient_grams
+from ..seeds import derive
 from ..slt.estimate import Plan
 from ..slt.llc import draw_chains
-from ..stats import chains, intervals, spectrum
+from ..stats import chains
 from ..stats.chains import Draws
-from . import llc_context
-from .bench import chunks
+from . import llc_context, llc_spectrum
+from .llc_targets import Target, choose
 from .study import Findings, Study
 
-N_CONTROLS = 8
-N_RANDOM_SETS = 4
 _TRACE_POINTS = 60
 
 
-@dataclass(frozen=True)
-class Target:
-    """What one set of chains moves."""
-
-    name: str
-    parts: tuple[Component, ...]
-    kind: str  # circuit, control, other, joint or random set
-
-
 def measure(study: Study, options: LLCOptions) -> Findings:
-    members = components.touched(study.members) if study.has_circuit or study.supplied else None
-    targets = _targets(study, options, members)
-    plans = _plans(options, study.bench.task.n)
-    study.announce(
-        study.bench.task.n * (15 * len(targets) * (len(plans) + 3 * options.robustness) + 70)
-    )
+    task, knows_circuit = study.bench.task, study.has_circuit or study.supplied
+    members = components.touched(study.members) if knows_circuit else []
+    targets, plans = choose(study, options, members), _plans(options, task.n)
+    n_runs = len(targets) * (len(plans) + 3 * options.robustness)
+    study.announce(task.n * (15 * n_runs + 70))
     sampler = _Sampler(study, options)
-    prompts = study.bench.task.discovery
     runs = [
-        sampler.run(f"plan{i}", targets, [plan] * len(targets), prompts)
+        sampler.run(f"plan{i}", targets, [plan] * len(targets), task.discovery)
         for i, plan in enumerate(plans)
     ]
-    curvature = _spectrum(study, options, targets, plans[0], sampler.draws)
+    spectrum = llc_spectrum.measure(study, options, targets, plans[0])
+    curvature = spectrum.tables["10_spectrum"]
     table = runs[0].merge(curvature[["component", "effect", "effect_se"]], how="left")
     table = table.assign(**llc_context.relative(table))
     for frame in table, curvature:
-        inside = [None if members is None else name in members for name in frame["component"]]
+        inside = [name in members if knows_circuit else None for name in frame["component"]]
         frame.insert(1, "in_circuit", pd.Series(inside, dtype="boolean"))
     tables = {"10_llc": table, "10_spectrum": curvature, "10_traces": sampler.traces(table)}
     if len(plans) > 1:
@@ -62,7 +49,7 @@ def measure(study: Study, options: LLCOptions) -> Findings:
     if variants:
         tables["10_robustness"] = llc_context.robustness(table, variants)
     tables["10_summary"] = llc_context.summary(table, curvature, variants)
-    return Findings(tables, sampler.draws)
+    return Findings(tables, sampler.draws | spectrum.draws)
 
 
 def _plans(options: LLCOptions, n: int) -> list[Plan]:
@@ -80,38 +67,6 @@ def _plans(options: LLCOptions, n: int) -> list[Plan]:
     ]
 
 
-def _targets(study: Study, options: LLCOptions, members: list[str] | None) -> list[Target]:
-    shape, words = study.bench.runner.engine.shape, options.components
-    every = components.nodes(shape, mlps=study.bench.nodes != "heads")
-    inside = [c for c in every if str(c) in (members or ())]
-    outside = [c for c in every if c not in inside and c.kind == "head"]
-    order = stream(options.seed, "controls").permutation(len(outside))
-    controls = [outside[i] for i in sorted(order[:N_CONTROLS])]
-    sets = {"circuit": inside, "joint": inside, "controls": controls, "all": every}
-    chosen = [
-        c
-        for word in words
-        for c in (sets[word] if word in sets else [components.parse(word, shape)])
-    ]
-    compared = outside if "all" in words else controls * ("controls" in words)
-    targets = [
-        Target(str(c), (c,), "circuit" if c in inside else "control" if c in compared else "other")
-        for c in dict.fromkeys(chosen)
-    ]
-    if "joint" in words and inside:
-        targets.append(Target("circuit", tuple(inside), "joint"))
-        for index in range(N_RANDOM_SETS):
-            rng, parts = stream(options.seed, "random set", index), []
-            for kind in "head", "mlp":  # as many of each kind, and so as many weights
-                pool = [c for c in every if c.kind == kind]
-                parts += [
-                    pool[i]
-                    for i in rng.permutation(len(pool))[: sum(c.kind == kind for c in inside)]
-                ]
-            targets.append(Target(f"random set {index + 1}", tuple(parts), "random set"))
-    return targets
-
-
 class _Sampler:
     """Runs chains, and keeps every raw draw under `<label>/<component>/<field>`."""
 
@@ -124,11 +79,10 @@ class _Sampler:
     ) -> pd.DataFrame:
         seed = derive(self.options.seed, "sgld", label)
         shared = {"prompts": list(prompts), "loss": self.options.loss, "seed": seed}
+        unit = partial(self.bench.unit, function=draw_chains, **shared)
         units = [
-            self.bench.unit(
-                f"LLC of {t.name}", draw_chains, components=t.parts, plan=plan, **shared
-            )
-            for t, plan in zip(targets, plans)
+            unit(f"LLC of {target.name}", components=target.parts, plan=plan)
+            for target, plan in zip(targets, plans)
         ]
         rows, families = [], [self.bench.task.families[i] for i in prompts]
         for target, plan, raw in zip(targets, plans, self.bench.run("LLC", units)):
@@ -158,13 +112,8 @@ class _Sampler:
             losses, first = (self.draws[f"plan0/{name}/{key}"] for key in ("losses", "first"))
             steps = np.unique(np.linspace(0, losses.shape[1] - 1, _TRACE_POINTS).astype(int))
             chain, step = (x.flatten() for x in np.meshgrid(range(len(losses)), steps))
-            columns = {
-                "chain": chain,
-                "step": step,
-                "loss": losses[chain, step],
-                "kept": step >= first,
-            }
-            frames.append(pd.DataFrame({"component": name} | columns))
+            frame = pd.DataFrame({"component": name, "chain": chain, "step": step})
+            frames.append(frame.assign(loss=losses[chain, step], kept=step >= first))
         return pd.concat(frames, ignore_index=True)
 
 
@@ -184,45 +133,3 @@ def _row(raw: dict[str, np.ndarray], plan: Plan, families: list[int]) -> dict[st
         "n_steps": len(draws.step_sizes),
         "reason": chains.ADVICE[found.status],
     }
-
-
-def _spectrum(
-    study: Study,
-    options: LLCOptions,
-    targets: list[Target],
-    plan: Plan,
-    draws: dict[str, np.ndarray],
-) -> pd.DataFrame:
-    bench, prompts = study.bench, study.bench.task.discovery
-    every = components.nodes(bench.runner.engine.shape, mlps=bench.nodes != "heads")
-    every = list(dict.fromkeys(every + [t.parts[0] for t in targets if len(t.parts) == 1]))
-    shared = {"prompts": prompts, "n_probes": options.n_probes, "seed": options.seed}
-    units = [
-        bench.unit(f"spectrum from {group[0]}", gradient_grams, components=group, **shared)
-        for group in chunks(every, 300)
-    ]
-    results = bench.run("spectrum", units)
-    grams, collisions = (
-        np.concatenate([r[key] for r in results]) for key in ("gram", "collisions")
-    )
-    draws |= {"spectrum/gram": grams, "spectrum/collisions": collisions}
-    table = pd.DataFrame(
-        spectrum.summarise(*pair, plan.n_beta, plan.gamma) for pair in zip(grams, collisions)
-    )
-    table.insert(0, "component", list(map(str, every)))
-    effects = pd.DataFrame(np.nan, table["component"], ["effect", "effect_se"])
-    if not study.lacking:
-        by_node = (
-            replace(study, bench=replace(bench, nodes="heads+mlps"))
-            if bench.nodes == "edges"
-            else study
-        )
-        found = intervals.mean(bench.sample(by_node.effect_values(prompts), prompts))
-        effects.loc[by_node.bench.names] = np.column_stack([found.value, found.se])
-    table = table.join(effects, on="component")
-    table["reason"] = np.select(
-        [table["fisher_trace"] == 0, table[["llc_quadratic", "effective_rank"]].isna().any(axis=1)],
-        ["nothing that it does reaches the output", "too many directions count: raise --n-probes"],
-        "",
-    )
-    return table

@@ -69,9 +69,8 @@ def _joint(table: pd.DataFrame) -> dict[str, tuple[float, float, float]]:
         rows = table[table["kind"] == kind]
         return usable(rows), rows["llc_se"].to_numpy()
 
-    ((joint,), (joint_se,)), (parts, parts_se), (random, _) = map(
-        of, ("joint", "circuit", "random set")
-    )
+    (joint,), (joint_se,) = of("joint")
+    (parts, parts_se), (random, _) = of("circuit"), of("random set")
     own = joint_se / joint
     error = np.hypot(own, np.linalg.norm(parts_se) / parts.sum())
     spread = np.hypot(own, np.log(random).std(ddof=1) / np.sqrt(len(random)))
@@ -88,9 +87,8 @@ def robustness(table: pd.DataFrame, variants: dict[str, pd.DataFrame]) -> pd.Dat
     runs = {"baseline": table} | variants
     found = table[["component"]].copy()
     for name, run in runs.items():
-        found[[f"llc_{name}", f"llc_{name}_se", f"status_{name}"]] = run[
-            ["llc", "llc_se", "status"]
-        ]
+        found[f"llc_{name}"], found[f"llc_{name}_se"] = run["llc"], run["llc_se"]
+        found[f"status_{name}"] = run["status"]
     values = np.array([usable(run) for run in runs.values()])
     errors = np.array([run["llc_se"] for run in runs.values()])
     with np.errstate(all="ignore"):

@@ -1,5 +1,7 @@
 """Do other methods, metrics and rankings find the same circuit, at the same size?"""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -33,22 +35,13 @@ def measure(study: Study) -> dict[str, pd.DataFrame]:
     audited = study.circuit.mask(len(bench.names))
     rows = []
     for (method, metric, ranking), sets in chosen.items():
-        row = {
-            "method": method,
-            "metric": metric,
-            "ranking": ranking,
-            "size": size,
-            "reference": truth,
-        }
+        row: dict[str, Any] = {"method": method, "metric": metric, "ranking": ranking}
+        row |= {"size": size, "reference": truth}
         for name, other in ("jaccard_reference", reference), ("jaccard_circuit", audited):
             agreement = jaccard(sets, other)
             row |= {name: agreement[0]} | intervals.percentiles(name, agreement[1:])
         # A miss is judged against the reference under the same metric and ranking.
-        like = (
-            chosen[truth, metric, ranking][0]
-            if (truth, metric, ranking) in chosen
-            else reference[0]
-        )
+        like = chosen.get((truth, metric, ranking), reference)[0]
         rows.append(row | {"missed": listed(bench.names, like & ~sets[0])})
     circuits = [Circuit.where(sets[0]) for sets in chosen.values()]
     found = faithfulness(study.scored("methods", task.heldout, circuits))

@@ -10,7 +10,7 @@ from ..errors import AuditError
 from ..patching import scoring
 from ..patching.circuit_files import spelled
 from ..stats import intervals
-from ..stats.faithfulness import NO_SIGNAL, faithfulness, recovered
+from ..stats.faithfulness import NO_FULL, NO_SIGNAL, faithfulness, recovered
 from ..stats.intervals import UNDEFINED
 from ..stats.selection import jaccard
 from .bench import Bench
@@ -104,9 +104,7 @@ def circuit_table(study: Study) -> pd.DataFrame:
     if len(task.heldout) > 1 and study.can_ablate:
         sample = study.scored("faithfulness", task.heldout, [circuit])
         found, kept = faithfulness(sample)[0], recovered(sample)[0]
-        reason = (
-            NO_SIGNAL if np.isnan(found.value) else "m(full) may be 0" * bool(np.isnan(kept.value))
-        )
+        reason = NO_SIGNAL if np.isnan(found.value) else NO_FULL if np.isnan(kept.value) else ""
     row |= found.columns("faithfulness") | kept.columns("recovered")
     return one_row(row | {"reason": reason})
 

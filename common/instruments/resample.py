@@ -1,5 +1,6 @@
 """Would other prompts give the same circuit, and does it hold when the rest is resampled?"""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,15 +25,13 @@ _BASELINES = "jaccard", "jaccard_chance", "jaccard_null", "nogueira"
 def measure(study: Study, options: ResampleOptions) -> Findings:
     task, names = study.bench.task, study.bench.names
     pool = list(range(len(task.prompts)))
-    edges = 4 if study.bench.nodes == "edges" else 1
-    study.announce(
-        len(pool) * 40 * edges + study.discovery_passes(len(pool), options.n_subsets + 20)
-    )
-    count = -(-options.n_subsets // POOL)
+    slower = 2 if study.bench.nodes == "edges" else 1
+    searching = study.discovery_passes(len(pool), options.n_subsets + 20)
+    study.announce(len(pool) * 30 * slower + searching)
+    count = math.ceil(options.n_subsets / POOL)
     subsets = agreement.partitions(task.families, POOL, count, stream(task.seed, "partitions"))
-    signs = stream(task.seed, "null").choice([-1, 1], (count, max(task.families) + 1))[
-        :, task.families
-    ]
+    family_signs = stream(task.seed, "null").choice([-1, 1], (count, max(task.families) + 1))
+    signs = family_signs[:, task.families]
     effects = study.effects(pool)
     rediscover = _with_masks if options.method == "mask" else _with_effects
     circuits, found = rediscover(study, effects, subsets, signs)
@@ -59,9 +58,8 @@ def measure(study: Study, options: ResampleOptions) -> Findings:
     reasons += transfer.reasons(row, bool(study.bench.corruption))
     tables["35_templates"] = transfer.templates(study)
     summary = {"35_resample_complement": one_row(row | {"reason": "; ".join(reasons)})}
-    return Findings(
-        summary | tables, {"effects": effects.values, "subsets": subsets, "circuits": circuits}
-    )
+    draws = {"effects": effects.values, "subsets": subsets, "circuits": circuits}
+    return Findings(summary | tables, draws)
 
 
 def _statistics(
@@ -116,31 +114,25 @@ def _across_seeds(study: Study) -> Estimate:
 def _curve(study: Study, effects: Effects, at_n: Estimate) -> pd.DataFrame:
     """Agreement between disjoint subsets, from an eighth of n up to half the pool."""
     task, rows = study.bench.task, []
+
+    def jaccard(subsets: Subsets) -> np.ndarray:
+        return np.array(agreement.jaccard(effects.select(subsets, study.threshold)))
+
     for parts in 8 * POOL, 4 * POOL, 2 * POOL, POOL, 2:
         if parts > POOL and len(set(task.families)) < 2 * parts:
             continue
-        subsets = agreement.partitions(
-            task.families, parts, 100 // parts, stream(task.seed, "curve", parts)
-        )
-        found = (
-            at_n
-            if parts == POOL
-            else agreement.over_the_pool(
-                lambda some: np.array(agreement.jaccard(effects.select(some, study.threshold))),
-                subsets,
-                task.families,
-            )
-        )
+        rng = stream(task.seed, "curve", parts)
+        subsets = agreement.partitions(task.families, parts, 100 // parts, rng)
+        found = at_n if parts == POOL else agreement.over_the_pool(jaccard, subsets, task.families)
         rows.append({"n_prompts": len(task.prompts) // parts} | found.columns("jaccard", (0, 1)))
     return pd.DataFrame(rows)
 
 
 def _prompts_needed(curve: pd.DataFrame) -> dict[str, float]:
-    counts = curve["n_prompts"].to_numpy()
-    return {
-        f"prompts_for_{round(100 * goal)}{end}": agreement.prompts_needed(
-            counts, curve[column].to_numpy(), goal
-        )
-        for goal in GOALS
-        for end, column in (("", "jaccard"), ("_lo", "jaccard_hi"), ("_hi", "jaccard_lo"))
-    }
+    counts, columns = curve["n_prompts"].to_numpy(), {}
+    for goal in GOALS:
+        # The higher the agreement, the fewer prompts are needed.
+        for end, column in ("", "jaccard"), ("_lo", "jaccard_hi"), ("_hi", "jaccard_lo"):
+            needed = agreement.prompts_needed(counts, curve[column].to_numpy(), goal)
+            columns[f"prompts_for_{round(100 * goal)}{end}"] = needed
+    return columns

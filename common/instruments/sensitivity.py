@@ -25,15 +25,11 @@ MOST_EXACT_EDGES = 48
 def measure(study: Study, options: SensitivityOptions) -> Findings:
     bench, n = study.bench, study.bench.task.n
     cv_passes = len(bench.names) * 3 if options.cv_method == "exact" else 16
-    study.announce(
-        n * (330 + 3.5 * cv_passes) * (5 if bench.nodes == "edges" else 1)
-        + study.discovery_passes(n, 12)
-    )
+    slower = 2 if bench.nodes == "edges" else 1
+    study.announce(n * (250 + 3.5 * cv_passes) * slower + study.discovery_passes(n, 12))
     if len(bench.task.corruptions) < 2:
-        log.warning(
-            "%s has no second corruption, so its share of the variance is undefined",
-            bench.task.name,
-        )
+        name = bench.task.name
+        log.warning(f"{name} has no second corruption, so its share of the variance is undefined")
     every = settings(bench.task.corruptions)
     draws = _draws(bench, options, every)
     table = _variation(bench.names, draws, every, study.members)
@@ -53,13 +49,10 @@ def _draws(bench: Bench, options: SensitivityOptions, every: list[Setting]) -> l
     """Disjoint draws of n/2, n and 2n prompts, as `stats.variation` takes them."""
     n, metrics = bench.task.n, [options.metric]
     second, third, first = bench.task.draws([n, 2 * n, n // 2])
-    drawn = [
-        prompts
-        for prompts in (first, second, third)
-        if len({bench.task.families[i] for i in prompts}) > 1
-    ]
     samples = []
-    for prompts in drawn:
+    for prompts in first, second, third:
+        if len({bench.task.families[i] for i in prompts}) < 2:
+            continue  # it would have no error bar
         effects = bench.effects(prompts, options.cv_method, every, metrics)[:, :, 0]
         spans = np.stack([bench.span(prompts, setting, metrics) for setting in every], axis=1)
         samples.append(bench.sample(np.concatenate([effects, spans], axis=-1), prompts))
@@ -73,21 +66,18 @@ def _variation(
     table = pd.DataFrame({"component": names, "in_circuit": pd.Index(names).isin(members)} | found)
     if len({setting.corruption for setting in every} - {""}) < 2:
         table.loc[:, table.columns.str.startswith("share_corruption")] = np.nan
-        table["reason"] = (
-            table["reason"] + "; share_corruption needs a second corruption"
-        ).str.lstrip("; ")
+        reasons = table["reason"] + "; share_corruption needs a second corruption"
+        table["reason"] = reasons.str.lstrip("; ")
     return table
 
 
 def _baseline(study: Study) -> pd.DataFrame:
     """Effects under the user's own choices, and where `ap` is wrong about them."""
     bench, prompts, metrics = study.bench, study.bench.task.discovery, [study.options.metric]
-    own = intervals.mean(bench.sample(study.effect_values(prompts), prompts))
-    checked = list(range(len(bench.names)))
+    own, checked = study.mean_effects(), list(range(len(bench.names)))
     if bench.nodes == "edges":
-        checked = sorted(
-            sorted(study.circuit.indices, key=lambda i: -abs(own.value[i]))[:MOST_EXACT_EDGES]
-        )
+        strongest = sorted(study.circuit.indices, key=lambda i: -abs(own.value[i]))
+        checked = sorted(strongest[:MOST_EXACT_EDGES])
     # For every metric, so that the comparison of methods finds this work done.
     exact = bench.exact(prompts, checked, study.setting, list(METRICS))
     exact = exact[:, list(METRICS).index(study.options.metric)]
@@ -112,11 +102,8 @@ def _effects(study: Study, draws: list[Sample], every: list[Setting]) -> pd.Data
         found = intervals.mean(Sample(draw.values[:, :, shown], draw.families))
         for index, setting in enumerate(every):
             labels = {"component": [bench.names[i] for i in shown]} | setting._asdict()
-            frames.append(
-                pd.DataFrame(
-                    labels | {"n_prompts": len(draw.values)} | found[index].columns("effect")
-                )
-            )
+            labels["n_prompts"] = len(draw.values)
+            frames.append(pd.DataFrame(labels | found[index].columns("effect")))
     return pd.concat(frames, ignore_index=True)
 
 

@@ -18,7 +18,7 @@ from ..patching.circuit_files import Supplied
 from ..patching.circuits import Circuit, place
 from ..patching.masks import learn_mask
 from ..seeds import derive
-from ..stats.intervals import Sample
+from ..stats.intervals import Estimate, Sample, mean
 from ..stats.selection import Effects
 from .bench import Bench
 
@@ -83,6 +83,11 @@ class Study:
             raise AuditError(self.lacking)
         metrics = [self.options.metric]
         return self.bench.effects(prompts, self.score_method, [self.setting], metrics)[:, 0, 0]
+
+    def mean_effects(self) -> Estimate:
+        """On the discovery prompts."""
+        prompts = self.bench.task.discovery
+        return mean(self.bench.sample(self.effect_values(prompts), prompts))
 
     def effects(self, prompts: Sequence[int]) -> Effects:
         return Effects(self.effect_values(prompts), self._scale(prompts))
@@ -150,7 +155,7 @@ class Study:
     def circuit(self) -> Circuit:
         """The circuit under audit."""
         if self.supplied:
-            return self.as_circuit(self.supplied)
+            return self._checked(self.supplied)
         if not len(self.discovered):
             raise AuditError(
                 f"{self.bench.task.name}: no component reaches the threshold {self.threshold:g}; "
@@ -158,7 +163,7 @@ class Study:
             )
         return self.discovered
 
-    def as_circuit(self, supplied: Supplied) -> Circuit:
+    def _checked(self, supplied: Supplied) -> Circuit:
         engine = self.bench.runner.engine
         circuit = supplied.circuit(engine.shape, engine.anatomy.config.model_type, self.bench.nodes)
         tasks = [bench.task for bench in (self.bench, self.origin) if bench]
@@ -171,9 +176,8 @@ class Study:
             )
         if unknown:
             log.warning(
-                "%s: the prompts mark no position %s, so the heads of %s are kept at every "
-                "position",
-                *(self.bench.task.name, unknown[0], supplied.label),
+                f"{self.bench.task.name}: the prompts mark no position {unknown[0]}, so the heads "
+                f"of {supplied.label} are kept at every position"
             )
             return replace(circuit, positions=())
         return circuit
@@ -190,22 +194,16 @@ class Study:
     def announce(self, passes: float) -> None:
         """`passes` counts forward passes over one prompt."""
         seconds = passes * np.median(self.unablated(self.bench.task.discovery)["seconds"])
+        time = f"{seconds / 3600:.1f} h" if seconds > 5400 else f"{np.ceil(seconds / 60):.0f} min"
         if seconds >= 10:
-            time = (
-                f"{seconds / 3600:.1f} h" if seconds > 5400 else f"{np.ceil(seconds / 60):.0f} min"
-            )
-            log.info(
-                "%s: about %s of work for one worker, less what is stored",
-                self.bench.task.name,
-                time,
-            )
+            name = self.bench.task.name
+            log.info(f"{name}: about {time} of work for one worker, less what is stored")
 
     def discovery_passes(self, n_prompts: int, searches: int) -> float:
         if self.options.method == "mask":
             return searches * 1500
-        return (
-            n_prompts * {"ap": 3, "ig": 9, "exact": len(self.bench.names) / 3}[self.options.method]
-        )
+        each = {"ap": 3, "ig": 9, "exact": len(self.bench.names) / 3}
+        return n_prompts * each[self.options.method]
 
 
 def one_row(columns: dict[str, Any]) -> pd.DataFrame:

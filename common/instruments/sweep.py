@@ -49,11 +49,8 @@ def _thresholds(study: Study) -> pd.DataFrame:
         sample = study.scored(f"thresholds, {split}", prompts, circuits)
         table = table.assign(**faithfulness(sample).columns(f"faithfulness_{split}"))
     table = table.assign(**recovered(sample).columns("recovered_heldout"))
-    for name, sets in (
-        ("components", kept),
-        ("enters", kept & ~stricter),
-        ("leaves", stricter & ~kept),
-    ):
+    lists = {"components": kept, "enters": kept & ~stricter, "leaves": stricter & ~kept}
+    for name, sets in lists.items():
         table[name] = [listed(names, chosen) for chosen in sets]
     table["reason"] = np.select(
         [

@@ -1,5 +1,6 @@
 """Does a circuit stay faithful on other prompts, other templates and under resampling?"""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,14 +39,11 @@ def complement(study: Study, subsets: Subsets, circuits: Circuits) -> dict[str, 
     values = Sample(np.stack(weighted, axis=2), sample.families)
     over_prompts = jackknife(lambda m: _with_gap(ratio(m).mean((1, 2))), values)
     over_partitions = _error(_with_gap(by_partition.T).T)
-    found = Estimate(
-        over_prompts.value, np.hypot(over_prompts.se, over_partitions), over_prompts.dof
-    )
+    found = replace(over_prompts, se=np.hypot(over_prompts.se, over_partitions))
     found = found.where(is_defined(sample).all() & np.isfinite(found.se))
     columns = {"complement_subsets": len(weighted) * subsets.shape[1]}
-    for index, name in enumerate(
-        ("faithfulness_subset", "faithfulness_complement", "gap_complement")
-    ):
+    names = "faithfulness_subset", "faithfulness_complement", "gap_complement"
+    for index, name in enumerate(names):
         columns |= found[index].columns(name)
     return columns
 
@@ -67,10 +65,8 @@ def ablations(study: Study) -> dict[str, Any]:
         triples = bench.triples(ablation, prompts, circuits, setting, [study.options.metric])
         return bench.sample(triples[:, :, 0], prompts)
 
-    rng = stream(bench.task.seed, "random circuits")
-    random = [
-        Circuit.of(rng.permutation(len(bench.names))[: len(circuit)]) for _ in range(N_RANDOM)
-    ]
+    rng, total = stream(bench.task.seed, "random circuits"), len(bench.names)
+    random = [Circuit.of(rng.permutation(total)[: len(circuit)]) for _ in range(N_RANDOM)]
     resampled = scored("resample", [circuit, *random])
     each, average = faithfulness(resampled), contrast(lambda f: f[1:].mean(), resampled)
     average = Estimate(average.value, np.hypot(average.se, _error(each.value[1:])), N_RANDOM - 1)
@@ -83,9 +79,8 @@ def ablations(study: Study) -> dict[str, Any]:
 
 
 def reasons(row: dict[str, Any], corrupted: bool) -> list[str]:
-    causes = dict.fromkeys(
-        ("gap_complement", "faithfulness_resample", "faithfulness_mean"), NO_SIGNAL
-    )
+    names = "gap_complement", "faithfulness_resample", "faithfulness_mean"
+    causes = dict.fromkeys(names, NO_SIGNAL)
     if not corrupted:
         causes["faithfulness_mean"] = "there are no corrupted prompts to average"
     return [f"{name}: {cause}" for name, cause in causes.items() if np.isnan(row[name])]
@@ -94,10 +89,8 @@ def reasons(row: dict[str, Any], corrupted: bool) -> list[str]:
 def templates(study: Study) -> pd.DataFrame:
     """For each structure: the circuit found without it, beside the one found on the whole pool."""
     task, size = study.bench.task, len(study.bench.names)
-    pool, structures = (
-        list(range(len(task.prompts))),
-        np.array([p.row.structure for p in task.prompts]),
-    )
+    pool = list(range(len(task.prompts)))
+    structures = np.array([prompt.row.structure for prompt in task.prompts])
     held = {name: np.flatnonzero(structures == name).tolist() for name in sorted(set(structures))}
     if not 2 <= len(held) <= MOST_STRUCTURES:
         reason = f"needs a column `structure` with 2 to {MOST_STRUCTURES} different values"

@@ -35,10 +35,8 @@ def overlap(tables: Tables) -> list[str]:
 def llc(tables: Tables) -> list[str]:
     table = tables["10_llc"]
     good = table[table["status"] == "ok"]
-    sentences = [f"{len(good)} of {len(table)} LLCs are ok"]
-    sentences[0] += (
-        f", from {good['llc'].min():.2g} to {good['llc'].max():.3g}." if len(good) > 1 else "."
-    )
+    span = f", from {good['llc'].min():.2g} to {good['llc'].max():.3g}" if len(good) > 1 else ""
+    sentences = [f"{len(good)} of {len(table)} LLCs are ok{span}."]
     for (status, advice), rows in table[table["status"] != "ok"].groupby(["status", "reason"]):
         sentences.append(f"{some(rows['component'].tolist())}: {status}; {advice}.")
     for _, row in tables["10_summary"].dropna(subset="value").iterrows():
@@ -51,25 +49,21 @@ def sensitivity(tables: Tables) -> list[str]:
     inside, sentences = table[table["in_circuit"]], []
     if inside["cv_normalized"].notna().any():
         shares = inside[["share_ablation", "share_corruption", "share_sampling"]].mean()
+        source = str(shares.idxmax()).removeprefix("share_")
         sentences.append(
             f"In the circuit the median normalized CV is {inside['cv_normalized'].median():.2f}, "
-            f"and "
-            f"the largest share of the variance is due to {str(shares.idxmax())[6:]} "
-            f"({shares.max():.0%})."
+            f"and the largest share of the variance is due to {source} ({shares.max():.0%})."
         )
-    if "ap_disagrees" in table and (
-        wrong := inside["component"][inside["ap_disagrees"].fillna(False)].tolist()
-    ):
+    if "ap_disagrees" in inside and inside["ap_disagrees"].any():
+        wrong = inside["component"][inside["ap_disagrees"].fillna(False)].tolist()
         sentences.append(f"ap is far from the exact effect for {some(wrong)}.")
     methods, metric = tables["29_methods"], tables["circuit_summary"]["metric"].iloc[0]
-    for _, row in methods[
-        (methods["metric"] == metric) & (methods["ranking"] == "absolute")
-    ].iterrows():
-        if row["missed"]:
-            missed = row["missed"] if row["missed"][0] == "(" else some(row["missed"].split(), 5)
-            sentences.append(
-                f"At equal size, {row['method']} misses {missed}, which {row['reference']} keeps."
-            )
+    comparable = (methods["metric"] == metric) & (methods["ranking"] == "absolute")
+    for _, row in methods[comparable & (methods["missed"] != "")].iterrows():
+        missed = row["missed"] if row["missed"][0] == "(" else some(row["missed"].split(), 5)
+        sentences.append(
+            f"At equal size, {row['method']} misses {missed}, which {row['reference']} keeps."
+        )
     gap = tables["29_gap"].iloc[0]
     parts = [f"{name} {shown(gap, f'gap_{name}')}" for name in ("prompt", "hyperparam", "method")]
     sentences.append(f"The generalization gap is {shown(gap, 'gap')}: {', '.join(parts)}.")

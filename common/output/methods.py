@@ -7,6 +7,7 @@ from typing import Any
 from ..options import INSTRUMENTS, flag
 from .dossier import Dossier
 from .store import StoredRun
+from .verdicts import Tables
 
 _METHODS = {
     "ig": "integrated gradients over 5 points between the corrupted and clean embeddings",
@@ -32,9 +33,8 @@ def command(run: StoredRun) -> str:
         value = options.get(spec.name, spec.default)
         values = list(value) if isinstance(value, list | tuple) else [value]
         default = list(spec.default) if isinstance(spec.default, tuple) else [spec.default]
-        if spec.name.startswith(_ABOUT_THIS_MACHINE) or (
-            values == default and spec.name != "model"
-        ):
+        is_default = values == default and spec.name != "model"
+        if is_default or spec.name.startswith(_ABOUT_THIS_MACHINE):
             continue
         words += [flag(spec.name), *([] if value is True else map(str, values))]
     return shlex.join(words)
@@ -47,58 +47,57 @@ def paragraph(dossier: Dossier) -> str:
     parts = [f"We audited {model}{commit} on {task} with circuit-audit."]
     if "circuit_summary" in tables:
         parts.append(_circuit(tables["circuit_summary"].iloc[0]))
-    if "llc" in dossier.runs:
-        options, row = dossier.runs["llc"].manifest["options"], tables["10_llc"].iloc[0]
-        step = (
-            f"step size {options['step_size']:g}"
-            if options["step_size"]
-            else "a step size from each component's curvature"
-        )
-        parts.append(
-            f"Local learning coefficients (Lau et al., 2023) were estimated over each component's "
-            f"own "
-            f"weights on {options['n_prompts']} prompts, by {_SAMPLERS[options['sampler']]} with "
-            f"{step}, "
-            f"n_beta = {row['n_beta']:.3g} and gamma = {row['localization']:g}. The loss was "
-            f"{_LOSSES[options['loss']]}, and chains ran until the standard error was at most "
-            f"{options['rel_error']:.0%} of the estimate or {options['max_steps']} steps were "
-            f"spent."
-        )
-    if "sensitivity" in dossier.runs:
-        options, effects = dossier.runs["sensitivity"].manifest["options"], tables["29_effects"]
-        settings = len(effects[["ablation", "corruption"]].drop_duplicates())
-        counts = ", ".join(map(str, effects["n_prompts"].unique()))
-        parts.append(
-            f"Sensitivity is the coefficient of variation of each effect, by "
-            f"{_METHODS[options['cv_method']]}, "
-            f"over {settings} settings of ablation and corruption and disjoint draws of {counts} "
-            f"prompts. "
-            "The generalization gap was split by Shapley values over prompts, threshold and "
-            "scoring."
-        )
-    if "resample" in dossier.runs:
-        row = tables["35_resample_complement"].iloc[0]
-        parts.append(
-            f"We rediscovered the circuit on {row['n_subsets']} subsets of {row['subset_size']} "
-            f"prompts, "
-            "from random partitions of a pool into five, and compared circuits only within a "
-            "partition."
-        )
-    return " ".join(
-        [*parts, "Intervals are 95%, and on patching results reflect the sampling of prompts."]
-    )
+    for name, describe in ("llc", _llc), ("sensitivity", _sensitivity), ("resample", _resample):
+        if name in dossier.runs:
+            parts.append(describe(tables, dossier.runs[name].manifest["options"]))
+    parts.append("Intervals are 95%, and on patching results reflect the sampling of prompts.")
+    return " ".join(parts)
 
 
 def _circuit(row: Any) -> str:
     what = f"{row['size']} of {row['n_components']} {row['nodes'].replace('+mlps', ' and MLPs')}"
-    found = (
-        f"The circuit ({what}) was found on {row['n_discovery']} prompts by "
-        f"{_METHODS[row['method']]}, at a relative threshold of {row['threshold']:g}."
+    origin = (
+        f"taken from {row['source']}"
+        if row["supplied"]
+        else f"found on {row['n_discovery']} prompts by {_METHODS[row['method']]}, at a relative "
+        f"threshold of {row['threshold']:g}"
     )
-    corruption = f" (corruption: {row['corruption']})" * bool(row["corruption"])
+    corruption = f" (corruption: {row['corruption']})" if row["corruption"] else ""
     return (
-        (f"The circuit ({what}) was taken from {row['source']}." if row["supplied"] else found)
-        + f" Faithfulness is (m(C) - m(empty)) / (m(full) - m(empty)) for the metric "
-        f"{row['metric']} under "
-        f"{row['ablation']} ablation{corruption}, on {row['n_heldout']} held-out prompts."
+        f"The circuit ({what}) was {origin}. Faithfulness is (m(C) - m(empty)) / (m(full) - "
+        f"m(empty)) for the metric {row['metric']} under {row['ablation']} ablation{corruption}, "
+        f"on {row['n_heldout']} held-out prompts."
+    )
+
+
+def _llc(tables: Tables, options: dict[str, Any]) -> str:
+    row, size = tables["10_llc"].iloc[0], options["step_size"]
+    step = f"step size {size:g}" if size else "a step size from each component's curvature"
+    return (
+        "Local learning coefficients (Lau et al., 2023) were estimated over each component's own "
+        f"weights on {options['n_prompts']} prompts, by {_SAMPLERS[options['sampler']]} with "
+        f"{step}, n_beta = {row['n_beta']:.3g} and gamma = {row['localization']:g}. The loss was "
+        f"{_LOSSES[options['loss']]}, and chains ran until the standard error was at most "
+        f"{options['rel_error']:.0%} of the estimate or {options['max_steps']} steps were spent."
+    )
+
+
+def _sensitivity(tables: Tables, options: dict[str, Any]) -> str:
+    effects = tables["29_effects"]
+    settings = len(effects[["ablation", "corruption"]].drop_duplicates())
+    counts = ", ".join(map(str, effects["n_prompts"].unique()))
+    return (
+        "Sensitivity is the coefficient of variation of each effect, by "
+        f"{_METHODS[options['cv_method']]}, over {settings} settings of ablation and corruption "
+        f"and disjoint draws of {counts} prompts. The generalization gap was split by Shapley "
+        "values over prompts, threshold and scoring."
+    )
+
+
+def _resample(tables: Tables, options: dict[str, Any]) -> str:
+    row = tables["35_resample_complement"].iloc[0]
+    return (
+        f"We rediscovered the circuit on {row['n_subsets']} subsets of {row['subset_size']} "
+        "prompts, from random partitions of a pool into five, and compared circuits only within a "
+        "partition."
     )

@@ -11,7 +11,7 @@ import vl_convert
 from .. import disk
 from ..errors import AuditError
 from . import findings, methods
-from .charts import choices, maps, prompts, reading, sampling
+from .charts import choices, edges, maps, prompts, reading, sampling
 from .charts.style import Figure
 from .dossier import Dossier, dossiers
 from .store import Store
@@ -60,6 +60,7 @@ def _section(dossier: Dossier, folder: Path) -> dict[str, Any]:
 def _figures(dossier: Dossier) -> Iterator[Figure]:
     tables, manifest = dossier.tables, dossier.last.manifest
     yield from reading.figures(tables, manifest["roles"])
+    yield from edges.figures(tables)
     yield from maps.figures(tables, manifest["shape"])
     yield from choices.figures(tables)
     yield from prompts.figures(tables)

@@ -98,11 +98,10 @@ class Store:
             disk.write(scratch / "manifest.json", json.dumps(manifest, indent=1))
             with self.lock():
                 if not self.has(run):
+                    folder = scratch.with_name(run)
                     with suppress(FileNotFoundError):  # someone may have edited it: keep it
-                        (scratch.parent / run).rename(
-                            scratch.with_name(f".changed-{run}{scratch.name}")
-                        )
-                    scratch.rename(scratch.parent / run)
+                        folder.rename(scratch.with_name(f".changed-{run}{scratch.name}"))
+                    scratch.rename(folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 

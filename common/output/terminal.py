@@ -22,16 +22,10 @@ def conclude(store: Store, runs: list[StoredRun], report: bool) -> None:
     for run in runs:
         dossier = dossier_of(latest, run)
         console.print("\n" + " on ".join(reversed(run.subject)), style="bold")
-        console.print(
-            _render(
-                {"llc": _llc, "sensitivity": _sweep, "resample": _agreement}[run.instrument](
-                    run.tables
-                )
-            )
-        )
-        sentences = findings.overlap(run.tables) + findings.BY_INSTRUMENT[run.instrument](
-            run.tables
-        )
+        summary = {"llc": _llc, "sensitivity": _sweep, "resample": _agreement}[run.instrument]
+        console.print(_render(summary(run.tables)))
+        sentences = findings.overlap(run.tables)
+        sentences += findings.BY_INSTRUMENT[run.instrument](run.tables)
         console.print(" ".join(sentences + findings.reading(dossier.tables)))
         if dossier.verdicts:
             answer, sentence = headline(dossier.verdicts)

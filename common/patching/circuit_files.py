@@ -104,7 +104,7 @@ def _cut(found: Supplied, size: int | None, threshold: float | None) -> Supplied
     elif found.scores and not found.granularity and len(found.members) in (0, len(found.scores)):
         raise AuditError(
             f"{found.label} has scores but marks no circuit; add --circuit-size or "
-            f"--circuit-threshold"
+            "--circuit-threshold"
         )
     if not found.members:
         raise AuditError(f"{found.label} has no components")

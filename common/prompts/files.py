@@ -174,9 +174,9 @@ def as_json_lines(rows: list[Row], corruption: str) -> str:
     for row in rows:
         record: Record = {"clean": row.clean}
         for name in sorted(row.corrupted, key=lambda name: name != corruption):
-            record[name if _CORRUPTED.fullmatch(name) else f"corrupted_{name}"] = row.corrupted[
-                name
-            ]
+            column = name if _CORRUPTED.fullmatch(name) else f"corrupted_{name}"
+            record[column] = row.corrupted[name]
+        # Which of the COLUMNS' names gives the answers this meaning.
         style = 1 if isinstance(row.correct[0], int) else 2 if row.own_spaces else 0
         record |= {COLUMNS[side][style]: getattr(row, side) for side in ("correct", "incorrect")}
         lines.append(json.dumps(record | {"structure": row.structure}, ensure_ascii=False) + "\n")

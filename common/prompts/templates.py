@@ -99,9 +99,8 @@ class _Generator:
         words: dict[str, Word] = {}
         for name, slot in self.slots.items():
             if "same" in slot:
-                words[name] = (
-                    words[slot["same"]].flipped() if slot.get("flip") else words[slot["same"]]
-                )
+                same = words[slot["same"]]
+                words[name] = same.flipped() if slot.get("flip") else same
             else:
                 words[name] = Word(self._draw(name, used), cell.forms.get(slot.get("form"), 0))
         clean, spans = _fill(template, words)

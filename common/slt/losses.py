@@ -79,9 +79,8 @@ class RestrictedLoss:
                 chain = torch.as_tensor(chain_of, device=engine.device)
                 first = round_ * folds.n_folds
                 own = w if rounds == 1 else w[first : first + folds.n_folds]
-                hidden = engine.rerun(
-                    run, Offsets(self.restriction, own, chain[run.pack.prompt_of])
-                )
+                offsets = Offsets(self.restriction, own, chain[run.pack.prompt_of])
+                hidden = engine.rerun(run, offsets)
                 loss = (baseline - self.metric(Readout(engine, run, hidden, prompts)))[0]
                 self.by_prompt[-1][run.pack.members] += loss.detach().cpu().numpy() / rounds
                 shares = loss * (folds.n_folds / len(folds.prompts))

@@ -116,11 +116,8 @@ def summarise(draws: Draws, gamma: float, sampler: str, rel_error: float) -> Sum
     status = next((name for name, failed in failures.items() if failed), "ok")
     margin = float(student.ppf(0.975, max(min(ess / 2, len(losses) * spans - 1), 1))) * se
     # Losses are skewed to the right, so the interval is symmetric in the logarithm.
-    lo, hi = (
-        llc * np.exp([-margin / llc, margin / llc])
-        if llc > margin
-        else (llc - margin, llc + margin)
-    )
+    ends = np.array([-margin, margin])
+    lo, hi = llc * np.exp(ends / llc) if llc > margin else llc + ends
     return Summary(status, llc, se, lo, hi, r_hat, ess, bias, kappa)
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from .intervals import Estimate, Sample, jackknife
 
 NO_SIGNAL = "ablating every component does not clearly change the metric"
+NO_FULL = "m(full) may be 0"
 
 # The last axis of the values holds m(C), m(full) and m(empty).
 Triples = Float[np.ndarray, "... 3"]

@@ -47,9 +47,8 @@ class Worker:
                 if model.fingerprint() != self.weights:
                     raise AuditError(f"the weights of {self.source.name} changed during the run")
                 while claimed := self._next():
-                    self.shelf.put(
-                        claimed.name, pickle.loads(claimed.read_bytes()).run(model.engine)
-                    )
+                    unit = pickle.loads(claimed.read_bytes())
+                    self.shelf.put(claimed.name, unit.run(model.engine))
                     claimed.unlink(missing_ok=True)
         except AuditError as error:
             disk.write(self.queue / "error", str(error))

@@ -15,7 +15,13 @@ _MOST_MEMBERS = 70
 def figures(tables: Tables) -> Iterator[Figure]:
     if "29_thresholds" not in tables:
         return
-    yield from _thresholds(tables["29_thresholds"])
+    yield _thresholds(tables["29_thresholds"])
+    yield from _members(tables["29_thresholds"])
+    yield from _gap(tables)
+    yield from _methods(tables)
+
+
+def _gap(tables: Tables) -> Iterator[Figure]:
     gap = tables["29_gap"]
     parts = {
         "gap": "whole gap",
@@ -55,6 +61,9 @@ def figures(tables: Tables) -> Iterator[Figure]:
         "The same circuit, on held-out prompts. Shaded: faithful.",
         dots(scorings, "ablation", "faithfulness", band("x"), colour="metric"),
     )
+
+
+def _methods(tables: Tables) -> Iterator[Figure]:
     methods = tables["29_methods"].assign(scores=lambda t: t["method"] + ", " + t["metric"])
     labels = "scores", "ranking", "missed"
     panels = [
@@ -90,7 +99,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
         )
 
 
-def _thresholds(table: pd.DataFrame) -> Iterator[Figure]:
+def _thresholds(table: pd.DataFrame) -> Figure:
     x = log_x("threshold", "threshold", table["threshold"][::2])
     chosen = rule(x=table["threshold"][table["is_baseline"]].iloc[0])
     # A mask is learned once for each penalty, so its size has no interval.
@@ -112,7 +121,7 @@ def _thresholds(table: pd.DataFrame) -> Iterator[Figure]:
             chosen,
         ),
     ]
-    yield Figure(
+    return Figure(
         "thresholds",
         "Size and faithfulness against the threshold",
         "For the circuits that we discover. The dashed line is the chosen threshold, and the "
@@ -121,6 +130,9 @@ def _thresholds(table: pd.DataFrame) -> Iterator[Figure]:
             color="independent"
         ),
     )
+
+
+def _members(table: pd.DataFrame) -> Iterator[Figure]:
     spelled = table[~table["components"].str.startswith("(")]
     cells = spelled.assign(component=spelled["components"].str.split()).explode("component")
     cells = cells.dropna(subset="component")
@@ -141,7 +153,7 @@ def _thresholds(table: pd.DataFrame) -> Iterator[Figure]:
             "members",
             "Who is in at each threshold",
             f"The {len(order)} components that stay in longest. The black row is the chosen "
-            f"threshold.",
+            "threshold.",
             chart.properties(
                 width=max(13 * len(order), 120), height=14 * shown["threshold"].nunique()
             ),

@@ -40,7 +40,7 @@ def figures(tables: Tables) -> Iterator[Figure]:
         "SGLD traces",
         f"Each chain's n_beta times its minibatch loss, against the step, for {len(shown)} of "
         f"{len(table)} components: flagged ones first and in red. Grey is warm-up, and black the "
-        f"LLC.",
+        "LLC.",
         chart.facet(facet, columns=6, spacing=10).resolve_scale(x="independent", y="independent"),
     )
 
