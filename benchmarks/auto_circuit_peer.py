@@ -32,10 +32,10 @@ def our_name(edge):
 
 
 def main():
-    # The allocator settings that we run under, which spare it page faults too.
-    ctypes.CDLL(None).mallopt(-1, 1 << 30)
-    ctypes.CDLL(None).mallopt(-4, 0)
     job, cpu = json.loads(Path(sys.argv[1]).read_text()), torch.device("cpu")
+    if job["tuned"]:  # the allocator settings that we run under, which spare it page faults too
+        ctypes.CDLL(None).mallopt(-1, 1 << 30)
+        ctypes.CDLL(None).mallopt(-4, 0)
     model = patchable_model(
         load_tl_model("gpt2", cpu),
         factorized=True,
@@ -54,7 +54,7 @@ def main():
         batch_size=8,
     )
     scoring = float("inf")
-    for _ in range(2):  # the first round pays for page faults
+    for _ in range(2):  # the first round is slower
         start = time.perf_counter()
         scores = mask_gradient_prune_scores(model, loader, None, "logit", "avg_diff", mask_val=0.0)
         scoring = min(scoring, time.perf_counter() - start)

@@ -9,6 +9,7 @@ Faithfulness is the time for one more circuit of 2% of the edges, the ablated va
 import json
 import subprocess
 import tempfile
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from common.engine.loading import Source, load
 from common.patching.ablations import Setting
 from common.patching.circuits import FULL, Circuit
 from common.patching.scoring import evaluate, gradient_effects
+from common.stats.selection import top
 
 SETTING, METRIC = Setting("corrupt", "abc"), ["logit_diff"]
 
@@ -38,18 +40,18 @@ def ours(engine, task, prompts, circuit=None):
     common = engine, task, prompts, "edges"
     found, scoring = timed(gradient_effects, *common, [SETTING], METRIC, None, repeats=3)
     scores = found["effects"].mean(0)[0, 0]
-    circuit = circuit or Circuit.top(np.abs(scores), len(scores) // 50)
+    circuit = circuit or Circuit.where(top(np.abs(scores), len(scores) // 50))
     once = timed(evaluate, *common, SETTING, [FULL], METRIC, repeats=2)[1]
     found, seconds = timed(evaluate, *common, SETTING, [circuit] * 8, METRIC)
     return Result(scores, scoring, circuit, found["values"][:, 0, 0], (seconds - once) / 8)
 
 
-def auto_circuit(prompts, circuit):
+def auto_circuit(prompts, circuit, tuned):
     job = {"clean": [p.clean for p in prompts], "corrupted": [p.corrupted["abc"] for p in prompts]}
     job |= {"correct": [p.correct for p in prompts], "incorrect": [p.incorrect for p in prompts]}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "job.json"
-        path.write_text(json.dumps(job | {"circuit": circuit}))
+        path.write_text(json.dumps(job | {"circuit": circuit, "tuned": tuned}))
         subprocess.run(
             ["uv", "run", "--script", Path(__file__).with_name("auto_circuit_peer.py"), path],
             check=True,
@@ -65,17 +67,20 @@ def main():
         circuit = results["default"].circuit
         results["float32"] = ours(wide.engine, task, chosen, circuit)
     prompts = [task.prompts[i] for i in chosen]
-    theirs = auto_circuit(prompts, [edges[i] for i in circuit.indices])
+    kept = [edges[i] for i in circuit.indices]
+    peer = {"as it ships": auto_circuit(prompts, kept, False)}
+    peer["with our allocator settings"] = auto_circuit(prompts, kept, True)
     bridge = TransformerBridge.boot_transformers("gpt2", device="cpu").eval()
     lens = timed(peers.lens_attribution, bridge, prompts[:1], "abc", "edge", repeats=2)[1]
     rows = []
-    for precision, own in results.items():
+    for (version, theirs), (precision, own) in product(peer.items(), results.items()):
         correlation = np.corrcoef(own.scores, [theirs["scores"][edge] for edge in edges])[0, 1]
         difference = np.abs(own.values - theirs["values"]).max()
         assert correlation > 0.999, correlation
         assert difference < 0.1, difference
         rows.append(
             {
+                "auto_circuit": version,
                 "precision": precision,
                 "scoring_s": own.scoring,
                 "scoring_x": theirs["scoring"] / own.scoring,

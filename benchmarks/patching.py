@@ -49,9 +49,9 @@ def ours(engine, task, methods, work):
         found, seconds = timed(bench.effects, prompts, method, [setting], METRIC, repeats=repeats)
         results[method] = seconds, found[:, 0, 0]
     # Each unit of work makes the clean and the corrupted pass once.
-    once = timed(bench.values, "", prompts, [FULL], setting, METRIC)[1]
+    once = timed(bench.values, "set-up", prompts, [FULL], setting, METRIC)[1]
     for name, (circuits, total) in work.items():
-        found, seconds = timed(bench.values, "", prompts, circuits, setting, METRIC)
+        found, seconds = timed(bench.values, name, prompts, circuits, setting, METRIC)
         if len(circuits) < total:
             each = (seconds - once) / len(circuits)
             seconds = each * total + once * math.ceil(total / CIRCUITS_IN_A_UNIT)

@@ -27,7 +27,7 @@ TEMPLATES, SCORED = 32, 192
 
 def scored(engine, task, prompts, setting, circuits):
     bench = Bench(Runner(engine, "", None), task, "heads", "abc")
-    return bench.triples("", prompts, circuits, setting, ["logit_diff"])[:, :, 0]
+    return bench.triples("circuits", prompts, circuits, setting, ["logit_diff"])[:, :, 0]
 
 
 def as_published(model, circuit, size):

@@ -2,7 +2,6 @@
 
 import argparse
 import csv
-import os
 import sys
 import tempfile
 import time
@@ -27,8 +26,6 @@ _STORIES = {
     "early": "When {} and {} went to the park with {words}, {} gave a ball to",
 }
 _SCRATCH = tempfile.TemporaryDirectory()
-
-os.environ.setdefault("TQDM_DISABLE", "1")
 
 
 def parser(description):

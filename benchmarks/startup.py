@@ -6,7 +6,6 @@ The bare program imports the libraries that the work needs and boots a Transform
 time is the shortest of three, from the start of the process.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -24,10 +23,9 @@ print("task check", file=sys.stderr)
 
 def until_first_work(*words):
     """The first unit of work shows a progress bar called `task check`."""
-    loud = {key: value for key, value in os.environ.items() if key != "TQDM_DISABLE"}
     start, seen = time.perf_counter(), b""
     command = [sys.executable, *words]
-    with subprocess.Popen(command, cwd=ROOT, env=loud, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE) as process:
         while b"task check" not in seen:
             seen += (more := process.stderr.read1())
             assert more, seen.decode()

@@ -13,9 +13,9 @@ from .errors import AuditError
 from .options import LLCOptions, Options, ResampleOptions, SensitivityOptions
 from .output.dossier import dossier_of
 from .output.store import Store, StoredRun
+from .output.verdicts import Tables
 from .request import read_inputs
 
-Tables = dict[str, pd.DataFrame]
 Chosen = TypeVar("Chosen", bound=Options)
 
 

@@ -31,7 +31,7 @@ def run(options: Options, inputs: Inputs, store: Store) -> Iterator[StoredRun]:
         checks = [overview.task_table(each.study) for each in prepared]
         for each, check in zip(prepared, checks):
             study, tables = each.study, {"task_check": check}
-            if study.has_circuit:
+            if study.reports_circuit:
                 tables["circuit_summary"] = overview.circuit_table(study)
             manifest = _manifest(instrument, each)
             if not store.has(manifest["run"]):
@@ -63,7 +63,7 @@ def _manifest(instrument: str, prepared: Prepared) -> dict[str, Any]:
     claim = supplied, study.origin and study.origin.task.fingerprint
     arithmetic = model["arithmetic"], code_version()
     run = digest(labels, setup, numeric, claim, prepared.skipped, arithmetic)
-    circuit = digest(setup, study.bench.nodes, study.circuit if study.has_circuit else None)
+    circuit = digest(setup, study.bench.nodes, study.circuit if study.reports_circuit else None)
     roles = circuit_files.published_roles(engine.shape, engine.anatomy.config.model_type, task.name)
     return {
         "run": run[:12],
@@ -94,7 +94,7 @@ def _resolved(prepared: Prepared) -> dict[str, Any]:
 def _files(study: Study) -> dict[str, str]:
     bench, supplied = study.bench, study.supplied
     files = {"prompts.jsonl": as_json_lines([p.row for p in bench.task.prompts], bench.corruption)}
-    if not study.has_circuit:
+    if not study.reports_circuit:
         return files
     marks = supplied.discovered_on if supplied else []
     if found_on := study.origin if supplied else bench:

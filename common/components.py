@@ -71,15 +71,28 @@ def writers(shape: Shape) -> list[str]:
     return ["input", *(node.graph_name for node in nodes(shape, mlps=True))]
 
 
+def writer_spans(shape: Shape) -> dict[tuple[int, str], slice]:
+    """For each (layer, site) that writes to the stream: its place among the `writers`."""
+    spans = {(0, "input"): slice(0, 1)}
+    for layer in range(shape.n_layers):
+        first = 1 + layer * (shape.n_heads + 1)
+        spans[layer, "heads"] = slice(first, first + shape.n_heads)
+        spans[layer, "mlp"] = slice(first + shape.n_heads, first + shape.n_heads + 1)
+    return spans
+
+
 def readers(shape: Shape) -> dict[tuple[int, str], tuple[list[str], int]]:
     """For each (layer, site) that reads the stream: its readers, and how many writers they see."""
-    found = {}
+    found, spans = {}, writer_spans(shape)
     for layer in range(shape.n_layers):
-        upstream = 1 + layer * (shape.n_heads + 1)
+        upstream = spans[layer, "heads"].start
         for site in "qkv":
             heads = [f"a{layer}.h{head}<{site}>" for head in range(shape.n_heads)]
             found[layer, site] = heads, upstream
-        found[layer, "mlp"] = [f"m{layer}"], upstream + (0 if shape.parallel else shape.n_heads)
+        found[layer, "mlp"] = (
+            [f"m{layer}"],
+            upstream if shape.parallel else spans[layer, "mlp"].start,
+        )
     found[shape.n_layers, "logits"] = ["logits"], len(writers(shape))
     return found
 

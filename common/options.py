@@ -13,7 +13,7 @@ from typing import Any, get_args
 from .components import Nodes
 from .errors import AuditError
 from .patching.ablations import ABLATIONS
-from .patching.metrics import METRICS
+from .patching.metrics import FLAT_AT_CLEAN, METRICS
 
 THRESHOLDS = {"heads": 0.02, "heads+mlps": 0.02, "edges": 0.002}
 
@@ -100,8 +100,10 @@ class Options:
 
     def check(self) -> None:
         """Refuse combinations that have no meaning."""
-        if self.method == "ap" and self.metric == "kl":
-            raise AuditError("--method ap is identically zero with --metric kl; use ig or exact")
+        if self.method == "ap" and self.metric in FLAT_AT_CLEAN:
+            raise AuditError(
+                f"--method ap is identically zero with --metric {self.metric}; use ig or exact"
+            )
         for name in "circuit_size", "circuit_threshold", "discovery_prompts":
             if getattr(self, name) and not self.circuit:
                 raise AuditError(f"{flag(name)} describes a --circuit, and none is given")
@@ -227,8 +229,10 @@ class SensitivityOptions(Options):
 
     def check(self) -> None:
         super().check()
-        if self.cv_method == "ap" and self.metric == "kl":
-            raise AuditError("ap is identically zero with --metric kl; add --cv-method ig or exact")
+        if self.cv_method == "ap" and self.metric in FLAT_AT_CLEAN:
+            raise AuditError(
+                f"ap is identically zero with --metric {self.metric}; add --cv-method ig or exact"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -85,7 +85,7 @@ def _study(
         model.tokenizer, not options.no_bos, engine.n_ctx, len(engine.anatomy.unembed.weight)
     )
     nodes = options.nodes or (inputs.circuit.nodes if inputs.circuit else "heads")
-    level_of(engine, nodes)
+    level_of(engine, nodes)  # refuses edges on a model that has none
     seen = loading.load_all(inputs.discovery, encoder, options.seed) if inputs.discovery else None
     n, barred = options.n_prompts, seen.prompts if seen else ()
     task, skipped = loading.load(origin, encoder, n, options.seed, options.needs, barred)

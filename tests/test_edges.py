@@ -60,6 +60,26 @@ def test_scores_match_finite_differences(family, model_of):
     np.testing.assert_allclose(effects, slopes, atol=2e-3, rtol=0.02)
 
 
+@pytest.mark.parametrize("opening", [0.3, 0.7], ids=["from empty", "from full"])
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_a_masks_gradient_matches_finite_differences(family, opening, model_of):
+    engine, task = model_of(family).engine, task_of(model_of(family), "ioi")
+    (batch,) = batches(engine, task, [0, 1], [CORRUPT], 1, keep=True)
+    ablated, generator = batch.ablated(CORRUPT), torch.Generator().manual_seed(0)
+    size = len(components.names(engine.shape, "edges"))
+    keep = torch.full((1, 1, size), opening, requires_grad=True)
+
+    def metric(keep):
+        hidden = engine.rerun(batch.run, EdgeLevel(engine).patch(keep, ablated))
+        return read_metrics(batch, hidden, ["logit_diff"]).sum()
+
+    metric(keep).backward()
+    assert keep.grad.norm() > 0.1
+    for direction in torch.randn(5, size, generator=generator):
+        slope = (metric(keep + 1e-3 * direction) - metric(keep - 1e-3 * direction)).item() / 2e-3
+        assert (keep.grad @ direction).item() == pytest.approx(slope, rel=0.02, abs=5e-3)
+
+
 def test_scores_match_transformer_lens(model_of, folder_of):
     """It takes the gradient on its second prompt, so the two are swapped and the sign flips."""
     task = task_of(model_of(), "ioi")

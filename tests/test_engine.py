@@ -91,17 +91,30 @@ def test_bf16_error_scales_with_the_change(size):
     assert (linear(x, (x0, y0)) - y0 - exact).norm() < 0.01 * exact.norm()
 
 
-def test_mixed_precision_agrees_with_float32(folder_of, model_of, monkeypatch):
+@pytest.mark.parametrize("path", [None, "abc"])
+@pytest.mark.parametrize("nodes", ["heads", "edges"])
+def test_mixed_precision_agrees_with_float32(nodes, path, folder_of, model_of, monkeypatch):
     monkeypatch.setattr(loading, "has_fast_bf16", lambda device: True)
     task = task_of(model_of(), "ioi")
     with load(Source(folder_of()), "cpu") as mixed:
         fast, exact = (
-            gradient_effects(m.engine, task, range(8), "heads", [CORRUPT], ["logit_diff"], None)[
+            gradient_effects(m.engine, task, range(8), nodes, [CORRUPT], ["logit_diff"], path)[
                 "effects"
             ]
             for m in (mixed, model_of())
         )
     assert 0 < np.linalg.norm(fast - exact) < 0.03 * np.linalg.norm(exact)
+
+
+def test_other_embeddings_pass_the_first_layer_in_float32(folder_of, model_of, monkeypatch):
+    monkeypatch.setattr(loading, "has_fast_bf16", lambda device: True)
+    with load(Source(folder_of()), "cpu") as mixed:
+        (pack,) = mixed.engine.packs([(1, 2, 3)])
+    fast, exact = (
+        m.engine.outputs_on(m.engine.record(pack), [(4, 5, 6)]) for m in (mixed, model_of())
+    )
+    errors = [(fast[layer, "mlp"] - exact[layer, "mlp"]).abs().max() for layer in (0, 1)]
+    assert errors[0] < 1e-4 < errors[1]
 
 
 @pytest.mark.parametrize("family", ["gpt2", "pythia", "llama"])

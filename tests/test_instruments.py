@@ -275,3 +275,14 @@ def test_a_new_metric_or_ablation_needs_only_its_own_entry(toy, monkeypatch):
     assert found["again", "doubled"] == pytest.approx(found["corrupt", "logit_diff"])
     assert "again" in set(tables["29_effects"]["ablation"])
     assert "doubled" in set(tables["29_methods"]["metric"])
+
+
+def test_a_mask_under_kl_shows_real_effects_without_corrupted_prompts(toy, tmp_path):
+    """`ap`, which stands in under other metrics, would be zero throughout."""
+    bare = tmp_path / "bare.csv"
+    pd.read_csv(toy["tasks"][0])[["clean", "correct", "incorrect"]].to_csv(bare, index=False)
+    shared = toy | {"tasks": bare, "ablation": "resample", "metric": "kl", "n_prompts": 10}
+    found = common.llc(**shared | QUICK, components="L2H0", method="mask")["10_spectrum"]
+    exact = common.attribute(**shared, method="exact")
+    assert exact["effect"].min() > 0
+    np.testing.assert_allclose(found["effect"], exact["effect"], rtol=1e-4)

@@ -49,7 +49,7 @@ def moved_llama(folder, w):
     return model
 
 
-@pytest.mark.parametrize("room", [0, 0.8, 1], ids=["no anchors", "upper layers", "all"])
+@pytest.mark.parametrize("room", [0, 1, 100], ids=["no anchors", "upper layers", "all"])
 @pytest.mark.parametrize("n_folds", [1, 4])
 @pytest.mark.parametrize("kind", ["kl", "nll"])
 def test_the_loss_is_that_of_a_model_with_moved_weights(
@@ -58,8 +58,10 @@ def test_the_loss_is_that_of_a_model_with_moved_weights(
     engine, prompts = model_of("llama").engine, task_of(model_of("llama"), "sva").prompts[:10]
     restriction = blocks(engine, [parse("L1H3"), parse("L2MLP")])
     folds = Folds(engine, prompts, n_folds)
-    needed = sum(pack.n_rows for pack in folds.packs) * engine.anchor_bytes_per_row
+    needed = sum(pack.n_rows for pack in folds.packs) * engine.anchor_bytes_per_row * 0.8
+    needed += 12 * len(model_of("llama").tokenizer) * len(prompts)
     monkeypatch.setattr(losses, "_ANCHOR_BYTES", room * needed)
+    assert [folds._fits(1).all(), folds._fits(0).all()] == [room > 0, room > 1]
     next(folds.runs(2))  # as another component would leave them
     loss = RestrictedLoss(folds, restriction, kind, np.random.default_rng(0))
     w = 0.1 * torch.randn(4, n_params(restriction), generator=torch.Generator().manual_seed(0))

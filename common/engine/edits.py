@@ -14,7 +14,7 @@ Rows = Float[Tensor, "run row d"]
 
 
 def tail(x: Float[Tensor, "... row d"], n_rows: int) -> Float[Tensor, "... row d"]:
-    """The last rows, which are the answer rows. An axis of length 1 is left to broadcast."""
+    """The live rows, or the answer rows. An axis of length 1 is left to broadcast."""
     return x if x.shape[-2] <= n_rows else x[..., -n_rows:, :]
 
 

@@ -58,6 +58,10 @@ class Linear:
             return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
         return torch.nn.functional.linear(x, weight, bias)
 
+    def keeps(self, dtype: torch.dtype) -> bool:
+        """Whether a lasting copy of the weight in this precision is worth its memory."""
+        return dtype == self.fast and dtype.itemsize <= self.weight.dtype.itemsize
+
     def _weight(self, dtype: torch.dtype, transposed: bool) -> Tensor:
         """The weight in the layout that the product wants, converted once."""
         if (dtype, transposed) in self._prepared:
@@ -66,8 +70,8 @@ class Linear:
         if self.centre and dtype != torch.float32:
             weight = weight - weight.mean(0, dtype=torch.float32)
         weight = (weight.T if transposed else weight).to(dtype)
-        if dtype != self.fast or dtype.itemsize > self.weight.dtype.itemsize:
-            return weight  # a copy of this would cost more memory than it saves time
+        if not self.keeps(dtype):
+            return weight
         if _has_onednn(weight.device):
             weight = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
         self._prepared[dtype, transposed] = weight

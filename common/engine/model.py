@@ -75,8 +75,11 @@ class Engine:
         self, run: Run, edit: Edit, embeddings: Rows | None = None
     ) -> Float[Tensor, "run prompt d"]:
         """The final hidden state at each prompt's last token, under `edit`."""
-        start = run.residuals[edit.first_layer] if embeddings is None else embeddings
-        return self._forward(run, start, edit, run.anchors)
+        if embeddings is None:
+            return self._forward(run, run.residuals[edit.first_layer], edit, run.anchors)
+        # Between two tokens, what the first layer rounds off can move a gradient by a tenth.
+        anchors = {site: anchor for site, anchor in run.anchors.items() if site[0] > 0}
+        return self._forward(run, embeddings, edit, anchors)
 
     def _forward(self, run: Run, x: Rows, edit: Edit, anchors: dict[Site, Anchor]) -> Tensor:
         unchanged = isinstance(edit, Probe) and x is run.residuals[edit.first_layer]
@@ -90,7 +93,9 @@ class Engine:
         for index, layer in list(enumerate(self.layers))[edit.first_layer :]:
             n_rows = len(run.pack.members) if layer is self.layers[-1] else x.shape[1]
             source = edit.read((index, "attention"), x)
-            if anchors and source is run.residuals.get(index):  # nothing has changed so far
+            if (index, "q") in anchors and source is run.residuals.get(
+                index
+            ):  # nothing has changed so far
                 inputs = [anchors[index, name][0] for name in "qkv"]
             else:
                 normed = layer.attention_norm(source)

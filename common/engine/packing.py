@@ -15,7 +15,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-Tokens = tuple[int, ...]
+from ..prompts.task import Tokens
 
 
 @dataclass(frozen=True, eq=False)

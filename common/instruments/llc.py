@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -25,7 +24,7 @@ _TRACE_POINTS = 60
 
 
 def measure(study: Study, options: LLCOptions) -> Findings:
-    task, knows_circuit = study.bench.task, study.has_circuit or study.supplied
+    task, knows_circuit = study.bench.task, study.reports_circuit or study.supplied
     members = components.touched(study.members) if knows_circuit else []
     targets, plans = choose(study, options, members), _plans(options, task.n)
     n_runs = len(targets) * (len(plans) + 3 * options.robustness)
@@ -79,11 +78,10 @@ class _Sampler:
     ) -> pd.DataFrame:
         seed = derive(self.options.seed, "sgld", label)
         shared = {"prompts": list(prompts), "loss": self.options.loss, "seed": seed}
-        unit = partial(self.bench.unit, function=draw_chains, **shared)
-        units = [
-            unit(f"LLC of {target.name}", components=target.parts, plan=plan)
-            for target, plan in zip(targets, plans)
-        ]
+        units = []
+        for target, plan in zip(targets, plans):
+            own = {"components": target.parts, "plan": plan}
+            units.append(self.bench.unit(f"LLC of {target.name}", draw_chains, **own, **shared))
         rows, families = [], [self.bench.task.families[i] for i in prompts]
         for target, plan, raw in zip(targets, plans, self.bench.run("LLC", units)):
             self.draws |= {f"{label}/{target.name}/{key}": value for key, value in raw.items()}

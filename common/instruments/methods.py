@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..patching.circuits import Circuit
-from ..patching.metrics import METRICS
+from ..patching.metrics import FLAT_AT_CLEAN, METRICS
 from ..seeds import stream
 from ..stats import intervals
 from ..stats.faithfulness import NO_SIGNAL, faithfulness
@@ -54,7 +54,7 @@ def _effects(study: Study) -> dict[tuple[str, str], np.ndarray]:
     methods = ["ap"] + ["ig"] * bool(bench.corruption) + ["exact"] * (bench.nodes != "edges")
     found: dict[tuple[str, str], np.ndarray] = {}
     for method in methods:
-        metrics = [metric for metric in METRICS if (method, metric) != ("ap", "kl")]
+        metrics = [name for name in METRICS if method != "ap" or name not in FLAT_AT_CLEAN]
         effects = bench.effects(bench.task.discovery, method, [study.setting], metrics)
         found |= {(method, metric): effects[:, 0, i] for i, metric in enumerate(metrics)}
     return found

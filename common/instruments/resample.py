@@ -17,7 +17,6 @@ from . import transfer
 from .study import Findings, Search, Study, one_row
 from .sweep import listed
 
-CORE = 0.9
 GOALS = 0.8, 0.9
 _BASELINES = "jaccard", "jaccard_chance", "jaccard_null", "nogueira"
 
@@ -37,7 +36,7 @@ def measure(study: Study, options: ResampleOptions) -> Findings:
     circuits, found = rediscover(study, effects, subsets, signs)
 
     frequency = found[len(_BASELINES) + 1 :]
-    core = frequency.value >= CORE
+    core = frequency.value >= agreement.CORE
     row: dict[str, Any] = {"describes": "our rediscovery" if study.supplied else "the circuit"}
     row |= {"n_subsets": count * POOL, "subset_size": task.n}
     for index, name in enumerate(_BASELINES):

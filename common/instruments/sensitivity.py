@@ -8,7 +8,7 @@ import pandas as pd
 from .. import components
 from ..options import SensitivityOptions
 from ..patching.ablations import Setting, settings
-from ..patching.metrics import METRICS
+from ..patching.metrics import FLAT_AT_CLEAN, METRICS
 from ..stats import intervals
 from ..stats.intervals import Sample
 from ..stats.variation import variation
@@ -83,7 +83,7 @@ def _baseline(study: Study) -> pd.DataFrame:
     exact = exact[:, list(METRICS).index(study.options.metric)]
     true = intervals.mean(bench.sample(exact, prompts))
     table = pd.DataFrame(true.columns("effect_exact"), index=checked)
-    if study.options.metric != "kl":
+    if study.options.metric not in FLAT_AT_CLEAN:
         ap = bench.effects(prompts, "ap", [study.setting], metrics)[:, 0, 0][:, checked]
         table = table.assign(**intervals.mean(bench.sample(ap, prompts)).columns("effect_ap"))
         error = intervals.mean(bench.sample(ap - exact, prompts))

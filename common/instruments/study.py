@@ -17,6 +17,7 @@ from ..patching.ablations import ABLATIONS, Setting
 from ..patching.circuit_files import Supplied
 from ..patching.circuits import Circuit, place
 from ..patching.masks import learn_mask
+from ..patching.metrics import FLAT_AT_CLEAN
 from ..seeds import derive
 from ..stats.intervals import Estimate, Sample, mean
 from ..stats.selection import Effects
@@ -58,10 +59,12 @@ class Study:
 
     @property
     def score_method(self) -> str:
-        """A mask has no effects of its own, so `ig` stands in where effects are shown."""
+        """A mask has no effects of its own, so another method stands in where effects are shown."""
         if self.options.method != "mask":
             return self.options.method
-        return "ig" if self.bench.corruption else "ap"
+        if self.bench.corruption:
+            return "ig"
+        return "exact" if self.options.metric in FLAT_AT_CLEAN else "ap"
 
     @property
     def can_ablate(self) -> bool:
@@ -145,7 +148,7 @@ class Study:
         return self.effect_values(prompts).mean(0, dtype=float)
 
     @property
-    def has_circuit(self) -> bool:
+    def reports_circuit(self) -> bool:
         """An LLC of named components goes on without one, where none is found."""
         if self.options.needs:
             return True

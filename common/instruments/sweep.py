@@ -37,8 +37,8 @@ def _thresholds(study: Study) -> pd.DataFrame:
     table["elasticity"] = selection.elasticity(grid, sizes)
     if study.options.method != "mask":
         weights = intervals.bootstrap_weights(task.families[: task.n], stream(task.seed, "sweep"))
-        relative = study.effects(task.discovery).relative(weights)
-        resampled = np.stack([(relative >= t).sum(1) for t in grid], axis=1)
+        effects = study.effects(task.discovery)
+        resampled = np.stack([effects.select(weights, t).sum(1) for t in grid], axis=1)
         table = table.assign(**intervals.percentiles("size", resampled))
         # An empty circuit counts as one component, so that the interval stays defined.
         slopes = selection.elasticity(grid, resampled.clip(min=1))
@@ -67,9 +67,8 @@ def _thresholds(study: Study) -> pd.DataFrame:
 def _mib(study: Study) -> dict[str, pd.DataFrame]:
     """CPR is the area under f with signed ranking, and CMD under |1 - f| with absolute ranking."""
     scores, sizes = study.scores, (MIB_SHARES * len(study.bench.names)).astype(int)
-    circuits = [
-        Circuit.top(ranking, size) for ranking in (scores, np.abs(scores)) for size in sizes
-    ]
+    rankings = scores, np.abs(scores)
+    circuits = [Circuit.where(selection.top(x, size)) for x in rankings for size in sizes]
     sample = study.scored("MIB areas", study.bench.task.heldout, circuits)
     curve = {"ranking": np.repeat(["signed", "absolute"], len(sizes))}
     curve |= {"share": np.tile(MIB_SHARES, 2), "size": np.tile(sizes, 2)}

@@ -1,7 +1,8 @@
 """What replaces an ablated output: its per-position mean over some donor prompts.
 
-To add an ablation, write a function that names the donors and list it in ABLATIONS. This module
-imports no torch, so that `--help` can list the choices at once.
+To add an ablation, write a function that names the donors and list it in ABLATIONS, under a
+lower-case name. It must name the same donors at every call: draw with `derive`, as `resample` does.
+This module imports no torch, so that `--help` can list the choices at once.
 """
 
 from collections.abc import Callable

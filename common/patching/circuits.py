@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,6 @@ class Circuit:
     @classmethod
     def where(cls, selected: Bool[np.ndarray, "component"]) -> "Circuit":
         return cls(tuple(np.flatnonzero(selected).tolist()))
-
-    @classmethod
-    def top(cls, scores: Float[np.ndarray, "component"], size: int) -> "Circuit":
-        return cls.of(np.argsort(-scores, kind="stable")[:size])
 
     def __len__(self) -> int:
         return len(self.indices)

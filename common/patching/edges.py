@@ -10,14 +10,15 @@ circuits that keep most edges, and the second the rest.
 """
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import lru_cache
+from itertools import starmap
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from ..components import readers
+from ..components import readers, writer_spans, writers
 from ..engine.edits import Edit, Probe, Rows, Site, tail
 from ..engine.model import Engine
 from ..errors import AuditError
@@ -39,7 +40,8 @@ class EdgeLevel:
             )
         self.engine = engine
         self.shapes = {site: (len(names), n) for site, (names, n) in readers(engine.shape).items()}
-        self._by_head: dict[Site, Tensor] = {}
+        self.n_readers = sum(count for count, _ in self.shapes.values())
+        self.n_writers, self.spans = len(writers(engine.shape)), writer_spans(engine.shape)
 
     def patch(self, keep: Float[Tensor, "1 row edge"], ablated: Ablated) -> Edit:
         from_full = bool(keep[0, 0].mean() > 0.5)
@@ -56,24 +58,21 @@ class EdgeLevel:
         """(writer's clean - ablated output) . gradient of m at the reader's input."""
         at_readers = gradients[_READERS]
         blocks = (self.to_stream(site, x[0], slice(None)) for site, x in differences.items())
-        written = at_readers.new_empty(len(at_readers), self.is_edge.shape[1], at_readers.shape[2])
+        written = at_readers.new_empty(len(at_readers), self.n_writers, at_readers.shape[2])
         # Half of these pairs are no edge, yet one large product beats many small ones.
         pairs = at_readers @ _fill(written, blocks).mT
-        return [pairs.flatten(1).index_select(1, self.is_edge.flatten().nonzero()[:, 0]).float()]
-
-    @cached_property
-    def is_edge(self) -> Bool[Tensor, "reader writer"]:
-        upstream = [n for count, n in self.shapes.values() for _ in range(count)]
-        return (torch.arange(upstream[-1]) < torch.tensor(upstream)[:, None]).to(self.engine.device)
+        counts, upstream = zip(*self.shapes.values())
+        return [x[..., :n].float().flatten(1) for x, n in zip(pairs.split(counts, 1), upstream)]
 
     def by_head(self, site: Site) -> Float[Tensor, "head d_head d"]:
         """Each query head's part of W_Q, W_K, W_V or W_O, in the precision of differences."""
-        if site not in self._by_head:
-            linear = self.engine.layers[site[0]].linears[site[1]]
-            weight = linear.weight if site[1] == "o" else self.engine.ungroup(linear.weight.T)
-            parts = weight.T.unflatten(0, (-1, self.engine.d_head))
-            self._by_head[site] = parts.to(linear.fast).contiguous()
-        return self._by_head[site]
+        known = self.engine.cache.setdefault("weights by head", {})
+        if site in known:
+            return known[site]
+        linear = self.engine.layers[site[0]].linears[site[1]]
+        weight = linear.weight if site[1] == "o" else self.engine.ungroup(linear.weight.T)
+        parts = weight.T.unflatten(0, (-1, self.engine.d_head)).to(linear.fast).contiguous()
+        return known.setdefault(site, parts) if linear.keeps(linear.fast) else parts
 
     def split(self, x: Float[Tensor, "row head*d_head"]) -> Float[Tensor, "head row d_head"]:
         return x.unflatten(1, (-1, self.engine.d_head)).transpose(0, 1)
@@ -110,14 +109,15 @@ class _Patch(Edit):
     ) -> None:
         self.level, self.engine, self.weights = level, level.engine, weights
         self.ablated, self.from_full = ablated, from_full
-        self.active = torch.zeros_like(level.is_edge[0])  # the writers that some reader needs
+        # The writers that some reader needs.
+        self.active = torch.zeros(level.n_writers, dtype=torch.bool, device=self.engine.device)
         for weight in weights.values():
             self.active[: weight.shape[1]] |= weight.any(0)
         embeddings = ablated.outputs[0, "input"]
         self.written = embeddings.new_empty(int(self.active.sum()), *embeddings.shape[1:])
         if from_full:
-            first = int(self.active.nonzero()[0]) if self.active.any() else len(self.active)
-            self.first_layer = max(0, (first - 1) // (self.engine.shape.n_heads + 1))
+            used = (site[0] for site, span in level.spans.items() if self.active[span].any())
+            self.first_layer = next(used, self.engine.shape.n_layers)
 
     def read(self, site: Site, residual: Rows) -> Rows:
         if site == (0, "attention"):
@@ -141,12 +141,11 @@ class _Patch(Edit):
         return y[0].unflatten(1, (-1, self.engine.d_head)).index_add(1, heads, change).view_as(y)
 
     def write(self, site: Site, output: Rows) -> Rows:
-        n_heads = self.engine.shape.n_heads
-        first = site[0] * (n_heads + 1) + {"input": 0, "heads": 1, "mlp": 1 + n_heads}[site[1]]
-        heads = self.active[first : first + (n_heads if site[1] == "heads" else 1)].nonzero()[:, 0]
+        span = self.level.spans[site]
+        heads = self.active[span].nonzero()[:, 0]
         if len(heads):
             block = self.level.to_stream(site, (output - self.ablated.outputs[site])[0], heads)
-            start = int(self.active[:first].sum())
+            start = int(self.active[: span.start].sum())
             self.written[start : start + len(heads), -block.shape[1] :] = block
         return output
 
@@ -182,20 +181,22 @@ class _Probe(Probe):
         return self.tap(site, self.engine.ungroup(y)) if site[1] in _QKV else y
 
     def gradients(self, metric: Tensor, again: bool) -> dict[Site, Float[Tensor, "row reader d"]]:
-        blocks = (
-            self._through_norm(site, gradient[0]) if site[1] in _QKV else gradient
-            for site, gradient in super().gradients(metric, again).items()
-        )
+        normed_copies = lru_cache(maxsize=1)(self._normed_copies)  # q, k and v come in a row
+
+        def at_stream(site: Site, gradient: Rows) -> Float[Tensor, "reader row d"]:
+            if site[1] not in _QKV:
+                return gradient
+            weight = self.level.by_head(site)
+            at_norm = self.level.split(gradient[0]).to(weight.dtype) @ weight
+            normed, copies = normed_copies(site[0], gradient.shape[1])
+            return torch.autograd.grad(normed, copies, at_norm.float(), retain_graph=True)[0]
+
+        blocks = starmap(at_stream, super().gradients(metric, again).items())
         _, n_rows, width = self.streams[0].shape
-        out = metric.new_empty(n_rows, len(self.level.is_edge), width, dtype=self.engine.fast)
+        out = metric.new_empty(n_rows, self.level.n_readers, width, dtype=self.engine.fast)
         return {_READERS: _fill(out, blocks)}
 
-    def _through_norm(
-        self, site: Site, gradient: Float[Tensor, "row head*d_head"]
-    ) -> Float[Tensor, "head row d"]:
-        """Carry each head's gradient back to the stream, apart from the other heads'."""
-        weight = self.level.by_head(site)
-        at_norm = (self.level.split(gradient).to(weight.dtype) @ weight).float()
-        copies = tail(self.streams[site[0]], len(gradient)).expand_as(at_norm).contiguous()
-        normed = self.engine.layers[site[0]].attention_norm(copies.requires_grad_())
-        return torch.autograd.grad(normed, copies, at_norm)[0]
+    def _normed_copies(self, layer: int, n_rows: int) -> tuple[Tensor, Tensor]:
+        """The stream once for each head, so that their gradients pass through the norm apart."""
+        copies = tail(self.streams[layer], n_rows).repeat(self.engine.shape.n_heads, 1, 1)
+        return self.engine.layers[layer].attention_norm(copies.requires_grad_()), copies

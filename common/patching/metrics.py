@@ -1,7 +1,7 @@
 """Task metrics, read at the last token. Higher is better.
 
-To add one, write a function and list it in METRICS. This module imports no torch, so that
-`--help` can list the choices at once.
+To add one, write a differentiable function and list it in METRICS, under a lower-case name. This
+module imports no torch, so that `--help` can list the choices at once.
 """
 
 from __future__ import annotations
@@ -95,3 +95,5 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 METRICS = {"logit_diff": logit_diff, "prob_diff": prob_diff, "log_prob": log_prob, "kl": kl}
+# These peak at the full model, so they have no gradient there and `ap` is identically zero.
+FLAT_AT_CLEAN = {"kl"}

@@ -132,7 +132,7 @@ def _gradients(
     batch: Batch, level: NodeLevel | EdgeLevel, metrics: Sequence[str], path: str | None
 ) -> list[dict[Site, Tensor]]:
     engine, clean = batch.engine, batch.run.residuals[0]
-    points = [clean]
+    points: list[Tensor | None] = [None]  # the clean run itself
     if path:
         corrupted = engine.embed(batch.run.pack, [p.corrupted[path] for p in batch.prompts])
         points = [torch.lerp(corrupted, clean, (k + 0.5) / IG_STEPS) for k in range(IG_STEPS)]

@@ -31,12 +31,10 @@ class Folds:
 
     def runs(self, first_layer: int) -> Iterator[Run]:
         """If not all of them fit, they keep only their upper layers, and serve no other layer."""
-        sizes = np.cumsum([pack.n_rows for pack in self.packs]) * self.engine.anchor_bytes_per_row
-        tight = sizes[-1] > _ANCHOR_BYTES
+        tight = not self._fits(0).all()
         if tight and first_layer != self._first_layer:
             self._runs, self._first_layer = {}, first_layer
-        upper_share = 1 - first_layer / len(self.engine.layers)
-        for pack, fits in zip(self.packs, sizes * upper_share <= _ANCHOR_BYTES):
+        for pack, fits in zip(self.packs, self._fits(first_layer)):
             if pack not in self._runs:
                 self._runs[pack] = self.engine.record(pack, anchors=fits)
                 if tight:
@@ -44,6 +42,14 @@ class Folds:
             yield self._runs[pack]
             if not fits:
                 self._runs[pack].vocabulary.clear()
+
+    def _fits(self, first_layer: int) -> np.ndarray:
+        """Which packs have room for their anchors, and for three float32 rows of the vocabulary."""
+        engine = self.engine
+        row = engine.anchor_bytes_per_row * (1 - first_layer / len(engine.layers))
+        prompt = 3 * 4 * len(engine.anatomy.unembed.weight)
+        sizes = [row * pack.n_rows + prompt * len(pack.members) for pack in self.packs]
+        return np.cumsum(sizes) <= _ANCHOR_BYTES
 
 
 class RestrictedLoss:

@@ -13,6 +13,7 @@ from .selection import Effects, top
 Subsets = Bool[np.ndarray, "partition part prompt"]
 Circuits = Bool[np.ndarray, "partition part component"]
 
+CORE = 0.9  # the share of subsets that must select a component of the core
 _BLOCKS = 10
 
 

@@ -14,14 +14,10 @@ class Effects:
     scale: Float[np.ndarray, "prompt"]  # m(full) for logit_diff, else m(full) - m(empty)
 
     @np.errstate(all="ignore")
-    def relative(self, weights: Float[np.ndarray, "... prompt"]) -> np.ndarray:
-        """|mean effect| / |mean scale|, over each weighted set of prompts."""
-        weights = weights.astype(np.float32)
-        return np.abs(weights @ self.values) / np.abs(weights @ self.scale)[..., None]
-
     def select(self, weights: Float[np.ndarray, "... prompt"], threshold: float) -> np.ndarray:
-        """C(tau) = {c : |effect| >= tau |scale|}."""
-        return self.relative(weights) >= threshold
+        """C(tau) = {c : |effect| >= tau |scale|}, over each weighted set of prompts."""
+        weights = weights.astype(np.float32)
+        return np.abs(weights @ self.values) / np.abs(weights @ self.scale)[..., None] >= threshold
 
 
 def top(scores: Float[np.ndarray, "... component"], sizes: np.ndarray | int) -> np.ndarray:

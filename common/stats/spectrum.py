@@ -5,6 +5,8 @@ import math
 import numpy as np
 from jaxtyping import Float
 
+from .intervals import from_replicates
+
 Gram = Float[np.ndarray, "probe probe"]
 
 _BLOCKS = 16
@@ -48,10 +50,10 @@ def summarise(gram: Gram, collisions: float, n_beta: float, gamma: float) -> dic
         return [llc, fisher_trace(part), effective_rank(part, collisions)]
 
     block = np.arange(len(gram)) % _BLOCKS
-    errors = np.std([estimates(block != b) for b in range(_BLOCKS)], axis=0) * (_BLOCKS - 1) ** 0.5
-    found: dict[str, float] = {}
-    for name, value, error in zip(
-        ("llc_quadratic", "fisher_trace", "effective_rank"), estimates(block >= 0), errors
-    ):
-        found |= {name: value if np.isfinite(error) else math.nan, f"{name}_se": float(error)}
-    return found
+    replicates = np.array([estimates(block != b) for b in range(_BLOCKS)])
+    found = from_replicates(estimates(block >= 0), replicates)
+    found = found.where(np.isfinite(found.se))
+    columns: dict[str, float] = {}
+    for index, name in enumerate(("llc_quadratic", "fisher_trace", "effective_rank")):
+        columns |= {name: found.value[index], f"{name}_se": found.se[index]}
+    return columns

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ... import components
+from ...stats.agreement import CORE
 from ..verdicts import Tables
 from .style import Figure, colours, hover
 
@@ -22,8 +23,8 @@ def figures(tables: Tables) -> Iterator[Figure]:
     if len(core):
         strongest = core["effect"].abs().nlargest(_MOST_EDGES).index
         caption = (
-            f"The {len(strongest)} strongest of the {len(core)} edges that 90% of subsets select. "
-            "Information flows upwards."
+            f"The {len(strongest)} strongest of the {len(core)} edges that {CORE:.0%} of subsets "
+            "select. Information flows upwards."
         )
         chart = _graph(core.loc[strongest, ["component", "effect", "frequency"]])
         yield Figure("edge_core", "The stable core", caption, chart)
