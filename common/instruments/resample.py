@@ -24,7 +24,7 @@ _BASELINES = "jaccard", "jaccard_chance", "jaccard_null", "nogueira"
 def measure(study: Study, options: ResampleOptions) -> Findings:
     task, names = study.bench.task, study.bench.names
     pool = list(range(len(task.prompts)))
-    slower = 2 if study.bench.nodes == "edges" else 1
+    slower = 5 if study.bench.nodes == "edges" else 1
     searching = study.discovery_passes(len(pool), options.n_subsets + 20)
     study.announce(len(pool) * 30 * slower + searching)
     count = math.ceil(options.n_subsets / POOL)

@@ -26,7 +26,7 @@ def conclude(store: Store, runs: list[StoredRun], report: bool) -> None:
         console.print(_render(summary(run.tables)))
         sentences = findings.overlap(run.tables)
         sentences += findings.BY_INSTRUMENT[run.instrument](run.tables)
-        console.print(" ".join(sentences + findings.reading(dossier.tables)))
+        console.print("\n" + " ".join(sentences + findings.reading(dossier.tables)))
         if dossier.verdicts:
             answer, sentence = headline(dossier.verdicts)
             console.print("\n" + sentence, style=f"bold {_STYLES[answer]}")
@@ -37,16 +37,16 @@ def conclude(store: Store, runs: list[StoredRun], report: bool) -> None:
                     Text(f"{verdict.question.capitalize()}? {verdict.sentence}"),
                 )
             console.print(grid)
-    whole = ", ".join(str(run.folder) for run in runs)
-    page = f", the report is {store.root / 'report.html'}" * report
-    console.print(
-        f"\nThe tables are in {store.root}{page}, and this run is kept in {whole}.", soft_wrap=True
-    )
+    console.print(f"\nTables:  {store.root}", soft_wrap=True)
+    if report:
+        console.print(f"Report:  {store.root / 'report.html'}", soft_wrap=True)
+    console.print(f"Kept in: {', '.join(str(run.folder) for run in runs)}", soft_wrap=True)
 
 
 def _render(frame: pd.DataFrame) -> Table:
     more = f"and {len(frame) - _ROWS} more" if len(frame) > _ROWS + 1 else None
     table = Table(*frame.columns, box=box.SIMPLE_HEAD, caption=more, caption_justify="left")
+    table.show_edge = table.pad_edge = False
     for row in (frame[:_ROWS] if more else frame).itertuples(index=False):
         table.add_row(*(Text(_cell(value)) for value in row))
     return table
@@ -68,7 +68,7 @@ def _llc(tables: Tables) -> pd.DataFrame:
 def _sweep(tables: Tables) -> pd.DataFrame:
     table = tables["29_thresholds"][::2]
     intervals = {
-        f"faithfulness, {split}": [
+        f"faithfulness,\n{split}": [
             shown(row, f"faithfulness_{split}") for _, row in table.iterrows()
         ]
         for split in ("discovery", "heldout")
