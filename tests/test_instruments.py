@@ -8,6 +8,7 @@ from tiny import plain, task_of, write_prompts
 
 import common
 from common import AuditError
+from common.output import findings
 from common.patching.ablations import ABLATIONS
 from common.patching.metrics import METRICS
 
@@ -207,6 +208,9 @@ def test_curves_robustness_layers_and_joint_sampling(toy):
         "joint_over_sum_of_parts"
     ] == pytest.approx(1, abs=0.2)
     assert tables["10_robustness"]["cv"].max() < 0.5
+    said = " ".join(findings.llc(tables))
+    assert "at n_beta 3 and gamma 200" in said
+    assert f"median CV of {tables['10_robustness']['cv'].median():.0%}" in said
 
 
 def test_a_failed_component_is_reported_and_ends_nothing(toy):

@@ -37,6 +37,18 @@ def llc(tables: Tables) -> list[str]:
     good = table[table["status"] == "ok"]
     span = f", from {good['llc'].min():.2g} to {good['llc'].max():.3g}" if len(good) > 1 else ""
     sentences = [f"{len(good)} of {len(table)} LLCs are ok{span}."]
+    if "10_curves" in tables:
+        first = table.iloc[0]
+        sentences.append(
+            f"That is at n_beta {first['n_beta']:.3g} and gamma {first['localization']:g}; "
+            "10_curves.csv has the other settings."
+        )
+    if "10_robustness" in tables and tables["10_robustness"]["cv"].notna().any():
+        cv, floor = tables["10_robustness"][["cv", "cv_monte_carlo"]].dropna().median()
+        sentences.append(
+            f"With another step, prompts and start, LLCs have a median CV of {cv:.0%}, where "
+            f"Monte-Carlo error alone would give {floor:.0%}."
+        )
     for (status, advice), rows in table[table["status"] != "ok"].groupby(["status", "reason"]):
         sentences.append(f"{some(rows['component'].tolist())}: {status}; {advice}.")
     for _, row in tables["10_summary"].dropna(subset="value").iterrows():
@@ -97,8 +109,8 @@ def resample(tables: Tables) -> list[str]:
     if "change" in templates and templates["change"].notna().any():
         worst = templates.nsmallest(1, "change").iloc[0]
         sentences.append(
-            "The structure that loses most when held out of discovery is "
-            f"'{worst['structure']}', at {shown(worst, 'change', '+')}."
+            f"Of the structures, '{worst['structure']}' fares worst when held out of discovery: "
+            f"faithfulness on it changes by {shown(worst, 'change', '+')}."
         )
     elif len(templates) == 1:
         sentences.append(f"No template was held out: that {templates['reason'].iloc[0]}.")

@@ -21,8 +21,8 @@ def conclude(store: Store, runs: list[StoredRun], report: bool) -> None:
     latest = store.latest()
     for run in runs:
         dossier = dossier_of(latest, run)
-        console.print("\n" + " on ".join(reversed(run.subject)), style="bold")
-        summary = {"llc": _llc, "sensitivity": _sweep, "resample": _agreement}[run.instrument]
+        (model, task), (title, summary) = run.subject, _SUMMARIES[run.instrument]
+        console.print(f"\n{task} on {model}: {title}", style="bold")
         console.print(_render(summary(run.tables)))
         sentences = findings.overlap(run.tables)
         sentences += findings.BY_INSTRUMENT[run.instrument](run.tables)
@@ -83,3 +83,10 @@ def _agreement(tables: Tables) -> pd.DataFrame:
     return pd.DataFrame(
         {"quantity": names, "estimate (95% interval)": [shown(row, n) for n in names]}
     )
+
+
+_SUMMARIES = {
+    "llc": ("learning coefficients", _llc),
+    "sensitivity": ("the circuit that we discover, by threshold", _sweep),
+    "resample": ("agreement and faithfulness", _agreement),
+}

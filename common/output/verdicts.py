@@ -167,6 +167,6 @@ def _plateau(thresholds: pd.DataFrame) -> str:
     if flat.empty:
         return "The circuit changes markedly at every step of the threshold."
     return (
-        f"The circuit barely changes from threshold {flat['threshold'].min():.3g} to "
+        f"Its longest plateau is from threshold {flat['threshold'].min():.3g} to "
         f"{flat['threshold'].max():.3g} ({flat['size'].max()} to {flat['size'].min()} components)."
     )

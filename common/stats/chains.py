@@ -17,7 +17,7 @@ MAX_R_HAT = 1.1
 ADVICE = {
     "ok": "",
     "diverged": "the loss left the finite range: lower --step-size or raise --localization",
-    "not mixed": "the chains do not agree: raise --max-steps, or --localization tenfold or more",
+    "not mixed": "the chains do not agree: raise --max-steps, or --localization (to 1e5 on Pythia)",
     "imprecise": "the budget ended above --rel-error: raise --max-steps",
     "negative": "the trained weights are no minimum of this loss: use --loss kl",
     "biased": "the step's bias may pass the standard error: lower --step-size or raise --max-steps",
