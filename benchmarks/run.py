@@ -19,7 +19,7 @@ FULL = ["startup.py", "patching.py", "edges.py", "llc_speed.py", "scripts.py", "
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="GPT-2 on 40 SVA prompts: 3 minutes")
+    parser.add_argument("--quick", action="store_true", help="GPT-2 on 40 SVA prompts: 2 minutes")
     for command in QUICK if parser.parse_args().quick else FULL:
         print(f"\n{command}", flush=True)
         subprocess.run([sys.executable, *command.split()], cwd=Path(__file__).parent, check=True)
