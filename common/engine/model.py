@@ -93,10 +93,8 @@ class Engine:
         for index, layer in list(enumerate(self.layers))[edit.first_layer :]:
             n_rows = len(run.pack.members) if layer is self.layers[-1] else x.shape[1]
             source = edit.read((index, "attention"), x)
-            if (index, "q") in anchors and source is run.residuals.get(
-                index
-            ):  # nothing has changed so far
-                inputs = [anchors[index, name][0] for name in "qkv"]
+            if (index, "q") in anchors and source is run.residuals.get(index):
+                inputs = [anchors[index, name][0] for name in "qkv"]  # nothing has changed so far
             else:
                 normed = layer.attention_norm(source)
                 inputs = [tail(normed, n_rows), normed, normed]
