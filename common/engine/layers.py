@@ -12,6 +12,7 @@ from transformer_lens.model_bridge.generalized_components import MoEBridge
 from transformers.activations import ACT2FN
 from transformers.pytorch_utils import Conv1D
 
+from .gelu import gelu_tanh
 from .linear import Linear
 from .widening import in_float32, is_narrow
 
@@ -113,8 +114,7 @@ def _activation(mlp: Any, config: Any) -> Function:
         raise ValueError("its config names no activation function that the engine knows")
     if name in ("xielu", "prelu"):
         raise ValueError(f"its activation function, {name}, has weights of its own")
-    # The same function as `gelu_new`, in one kernel instead of eight.
-    return ACT2FN["gelu_pytorch_tanh" if name == "gelu_new" else name]
+    return gelu_tanh if name in ("gelu_new", "gelu_pytorch_tanh") else ACT2FN[name]
 
 
 def _run_experts(block: nn.Module, narrow: bool, normed: Tensor) -> Tensor:

@@ -152,7 +152,7 @@ def kl_by_row(out: Readout) -> Float[Tensor, "run answer"]:
     if excess is None:
         return value
     # The gradient is p - q. Saying so spares autograd a dozen passes over the vocabulary.
-    slope = _dot(excess, out.logits)
+    slope = (excess * out.logits).sum(-1)
     return value + (slope - slope.detach())
 
 

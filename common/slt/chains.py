@@ -55,7 +55,8 @@ class Chains:
         self.history: list[Step] = []
         nothing = start.new_zeros(len(start))
         self.point = Point(0 * start, nothing, 0 * start, nothing, nothing)
-        self.folds = np.full(len(start), -1)
+        # The last deal, and the fold of each chain's point, which is older if a move was undone.
+        self.dealt = self.folds = np.full(len(start), -1)
         self._arrive(start, step)
 
     def move(self, step: float) -> None:
@@ -79,29 +80,37 @@ class Chains:
         return Draws(*columns)
 
     def _arrive(self, w: Weights, step: float) -> None:
-        before, same = self.point, self.folds
-        self.folds = self._deal()
-        known = (self.folds == same) | self.watching  # U at both ends, on one minibatch
-        beside = (
-            self.posterior.at(w, same) if self.watching and (self.folds != same).any() else None
-        )
-        self.point = self.posterior.at(w, self.folds)
-        jumps = _array((beside or self.point).jump_from(before))
-        tamed = np.zeros(len(w), bool)
+        before, dealt = self.point, self._deal()
+        self.point = self.posterior.at(w, dealt)
+        jumps = self._jumps(before, dealt)
+        tamed = fallen = np.zeros(len(w), bool)
         if isinstance(self.kernel, Corrected):
             fallen = self._undo_cliffs(self.kernel, before)
-            self.folds = np.where(fallen & (same >= 0), same, self.folds)
-            known, tamed = known & ~fallen, fallen | self._cap_forces(step)
-        self._record(self.point.draw, tamed, np.where(known, jumps, np.nan), step)
+            jumps[fallen], tamed = np.nan, fallen | self._cap_forces(step)
+        self.dealt, self.folds = dealt, np.where(fallen & (self.folds >= 0), self.folds, dealt)
+        self._record(self.point.draw, tamed, jumps, step)
+
+    def _jumps(self, before: Point, dealt: Dealt) -> np.ndarray:
+        """Known only from U at both ends of a move, on one minibatch."""
+        if (dealt == self.dealt).all():
+            after = self.point
+        elif self.watching:
+            after = self.posterior.at(self.point.w, self.dealt)
+        else:
+            return np.full(len(dealt), np.nan)
+        return np.where(self.folds == self.dealt, _array(after.jump_from(before)), np.nan)
 
     def _deal(self) -> Dealt:
         if self.posterior.n_folds == 1:
             return np.zeros_like(self.folds)
-        n_chains, n_folds = len(self.folds), self.posterior.n_folds
-        order = torch.randperm(
-            max(n_chains, n_folds), generator=self.generator, device=self.generator.device
-        )
-        return order[:n_chains].cpu().numpy() % n_folds
+        n_chains, n_folds = len(self.folds), self.posterior.folds_in_a_shift
+        n_shifts = self.posterior.n_shifts
+        shift = self._shuffled(n_shifts)[0] if n_shifts > 1 else 0
+        return self._shuffled(max(n_chains, n_folds))[:n_chains] % n_folds * n_shifts + shift
+
+    def _shuffled(self, count: int) -> np.ndarray:
+        generator = self.generator
+        return torch.randperm(count, generator=generator, device=generator.device).cpu().numpy()
 
     def _record(self, losses: Tensor, tamed: np.ndarray, jumps: np.ndarray, step: float) -> None:
         point, passes = self.point, self.posterior.passes

@@ -1,13 +1,10 @@
 """Random gradients whose covariance is each component's Gauss-Newton matrix H.
 
-For position i with next-token distribution p, the cotangent v = sqrt(p) z - p (sqrt(p) . z) has
-covariance diag(p) - p p^T when z is standard normal. So g = sum_i sqrt(c_i) J_i^T v_i is a
-draw from N(0, H), c_i being the position's weight in the loss. One backward pass gives it for every
-component at once, and gives the sums over different groups of prompts apart, as independent draws
-from their parts of H.
+With a cotangent v_i at each position i (see `cotangents.py`), g = sum_i J_i^T v_i is a draw from
+N(0, H). One backward pass gives it for every component at once, and gives the sums over different
+groups of prompts apart, as independent draws from their parts of H.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,14 +14,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..components import Component
-from ..engine.edits import Probe, Rows, Run, Site
+from ..engine.edits import Probe, Rows, Site
 from ..engine.model import Engine
 from ..inputs.task import Tokens
-from ..seeds import derive
 from .coordinates import whitened_blocks
+from .cotangents import Cotangents, gaussian
 from .restriction import Block, Owners, Restriction, as_slice, blocks, n_params
-from .sgld import normal
-from .texts import Data, Texts, slices, texts_of
+from .sgld import generator, normal
+from .texts import Data, Texts, texts_of
 
 # Gradients are folded to this length under random signs, which keeps their inner products up to
 # noise. A prime, so that the fold does not line up with a weight's rows.
@@ -49,10 +46,10 @@ def gradient_grams(
     texts, sets = texts_of(task, prompts), [[c] for c in components]
     restrictions = restrictions_of(engine, texts.sequences, sets, scale)
     sizes = np.array([n_params(restriction) for restriction in restrictions])
-    signs = normal((sizes.max(),), 1, generator(engine, seed, "signs")).sign()
+    signs = normal((sizes.max(),), 1, generator(engine.device, seed, "signs")).sign()
     sketches = signs.new_zeros(len(sets), n_probes, n_groups, SKETCH, dtype=torch.bfloat16)
     group_of = np.arange(len(prompts)) % n_groups
-    for probe, index, g in probes(engine, texts, group_of, restrictions, n_probes, seed):
+    for probe, index, g in probes(engine, texts, group_of, restrictions, gaussian, n_probes, seed):
         folded = pad(g * signs[: g.shape[1]], (0, -g.shape[1] % SKETCH))
         sketches[index, probe] += folded.view(n_groups, -1, SKETCH).sum(1)
     draws = (sketch.flatten(0, 1).float() for sketch in sketches)
@@ -77,6 +74,7 @@ def probes(
     texts: Texts,
     group_of: Int[np.ndarray, "prompt"],
     restrictions: Sequence[Restriction],
+    cotangents: Cotangents,
     n_probes: int,
     seed: int,
 ) -> Iterator[tuple[int, int, Float[Tensor, "group weight"]]]:
@@ -87,40 +85,12 @@ def probes(
         groups = torch.as_tensor(group_of[pack.members], device=engine.device)[pack.prompt_of]
         probe = _BlockProbe(engine, every, groups, int(group_of.max()) + 1)
         hidden = engine.rerun(run, probe)
-        for count, cotangent in enumerate(_cotangents(engine, texts, run, n_probes, seed)):
+        for count, cotangent in enumerate(cotangents(engine, texts, run, n_probes, seed)):
             at_outputs = probe.gradients((hidden * cotangent).sum(), again=True)
             for index, restriction in enumerate(restrictions):
                 if restriction:
                     parts = [probe.at_block(b, at_outputs[b.site]) for b in restriction]
                     yield count, index, torch.cat(parts, dim=1)
-
-
-def _cotangents(
-    engine: Engine, texts: Texts, run: Run, n_probes: int, seed: int
-) -> Float[Tensor, "probe answer d"]:
-    """Each sqrt(c) v, taken back through the unembedding."""
-    weights = texts.weights(engine, run) / len(texts.sequences)
-    # A row's random numbers follow from its text and its place there, whatever else the pack holds.
-    streams, earlier = [], Counter[int]()
-    for owner in run.pack.owner_of.tolist():
-        place = [earlier[owner]] if earlier[owner] else []
-        streams.append(generator(engine, seed, "probe", run.pack.members[owner], *place))
-        earlier[owner] += 1
-    found = run.hidden.new_empty(n_probes, *run.hidden.shape[1:])
-    for rows, part in slices(engine, run):
-        hidden = part.hidden.clone().requires_grad_()
-        logits = engine.logits(part, hidden)[0]
-        p = logits.detach().softmax(-1)
-        root = (p * weights[rows, None]).sqrt()
-        for count in range(n_probes):
-            z = root * torch.stack([normal(p.shape[1:], 1, stream) for stream in streams[rows]])
-            v = z - p * z.sum(-1, keepdim=True)
-            found[count, rows] = torch.autograd.grad(logits, hidden, v, retain_graph=True)[0][0]
-    return found
-
-
-def generator(engine: Engine, seed: int, *labels: object) -> torch.Generator:
-    return torch.Generator(engine.device).manual_seed(derive(seed, *labels))
 
 
 class _BlockProbe(Probe):

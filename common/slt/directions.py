@@ -11,6 +11,7 @@ from torch import Tensor
 from ..components import Component
 from ..engine.model import Engine
 from .coordinates import whitened_blocks
+from .cotangents import principal
 from .curvature import probes
 from .restriction import Block, n_params
 from .texts import Prompts
@@ -42,7 +43,8 @@ def stiff_directions(
         waiting.clear()
         waiting = dict(zip(wanted, _find(engine, texts, group_of, wanted, seed)))
         engine.cache["directions"] = {key: waiting}
-    return waiting.pop(wanted[0])
+    restriction, draws = waiting.pop(wanted[0])
+    return Directions(restriction, torch.stack(list(map(_strongest, draws))))
 
 
 def _find(
@@ -51,22 +53,20 @@ def _find(
     group_of: Int[np.ndarray, "prompt"],
     wanted: Sequence[Components],
     seed: int,
-) -> list[Directions]:
+) -> list[tuple[list[Block], Float[Tensor, "group probe weight"]]]:
     """For as many as there is room for."""
     restrictions = whitened_blocks(engine, texts.sequences, wanted)
     n_groups = int(group_of.max()) + 1
     one_probe = 2 * n_groups * np.cumsum([max(1, n_params(each)) for each in restrictions])
     n_probes = int(np.clip(_BYTES // one_probe[0], 2, N_PROBES))
-    restrictions = restrictions[: max(1, np.sum(one_probe * N_PROBES <= engine.cache_bytes // 2))]
+    restrictions = restrictions[: max(1, np.sum(one_probe * N_PROBES <= engine.cache_bytes))]
     draws = [
         torch.zeros(n_groups, n_probes, n_params(each), dtype=torch.bfloat16, device=engine.device)
         for each in restrictions
     ]
-    for probe, index, g in probes(engine, texts, group_of, restrictions, n_probes, seed):
+    for probe, index, g in probes(engine, texts, group_of, restrictions, principal, n_probes, seed):
         draws[index][:, probe] += g
-    return [
-        Directions(each, torch.stack(list(map(_strongest, draws.pop(0))))) for each in restrictions
-    ]
+    return list(zip(restrictions, draws))
 
 
 def _strongest(draws: Float[Tensor, "probe weight"]) -> Float[Tensor, "direction weight"]:

@@ -14,11 +14,12 @@ from .sgld import normal
 
 # A step is measured by its pull, step * gamma / 2: the share of w that localisation removes.
 _MAX_PULL = 0.75
-_MAX_GUIDED_PULL = 0.5  # a warm-up of one step cannot vouch for more
+_MAX_GUIDED_PULL = 0.36  # a warm-up of one step cannot vouch for more
 _LARGEST_BIAS = 0.03  # that a step aims at: half the error of the shortest run without a model
 # Total pull after which under 1% of the LLC is left of the start, whatever the spectrum.
 _WARM_UP = {"gaussian": 1.4, "trained": 2.4}
 _SPIKY = 5  # times the median force
+_MOST_REJECTED = 0.7  # halving a step spares only 30% of the moves into a wall, so they stay long
 _EXACT_PULL = 15  # the exact kernel is tried if the budget holds this much
 
 
@@ -156,13 +157,13 @@ class _Run:
         usual = float(np.median(draws.forces))
         ground = Landscape.of(draws.losses, np.array(usual), self.gamma, draws.modelled)
         step = self.plan.step_size or self._step_for(_LARGEST_BIAS, ground)
-        moves = (self.plan.max_steps - self.posterior.passes) / self.posterior.n_folds
+        moves = (self.plan.max_steps - self.posterior.passes) / self.posterior.folds_in_a_shift
         if moves * self._pull(step) < _EXACT_PULL or moves * len(draws.losses) < MIN_EXACT_DRAWS:
             return None
         self.chains.become_exact(most_force=_SPIKY * usual)
         for _ in range(4):
             self.advance(step, 3)
-            if np.mean([entry.tamed for entry in self.history[-3:]]) < 0.5:
+            if np.mean([entry.tamed for entry in self.history[-3:]]) < _MOST_REJECTED:
                 break
             step /= 2
         self._discard(step, total_pull=_WARM_UP["gaussian"])

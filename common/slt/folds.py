@@ -27,29 +27,42 @@ class Batch:
 class Folds:
     """Prompts dealt into minibatches, with the unperturbed runs that all components share.
 
-    Every step uses every fold, so one pass over the prompts serves as many chains as there are.
+    A step uses every fold of one shift, so one pass serves as many chains as that has folds.
     """
 
-    def __init__(self, engine: Engine, texts: Prompts, fold_of: Int[np.ndarray, "prompt"]) -> None:
-        self.engine, self.texts = engine, texts
+    def __init__(
+        self, engine: Engine, texts: Prompts, fold_of: Int[np.ndarray, "prompt"], n_shifts: int = 1
+    ) -> None:
+        self.engine, self.n_shifts = engine, n_shifts
         self.fold_of, self.n_folds = fold_of, int(fold_of.max()) + 1
-        self.packs = texts.packs(engine, fold_of.tolist())
+        self._shifts = [np.flatnonzero(fold_of % n_shifts == shift) for shift in range(n_shifts)]
+        self._texts = [Prompts([texts.prompts[i] for i in own]) for own in self._shifts]
+        self._shift_of = {
+            pack: shift
+            for shift, own in enumerate(self._shifts)
+            for pack in self._texts[shift].packs(engine, fold_of[own].tolist())
+        }
+        self.packs = list(self._shift_of)
         self._runs: dict[Pack, Run] = {}
         self._first_layer = -1
 
     def batches(self, dealt: Dealt, first_layer: int) -> Iterator[Batch]:
-        rounds = np.argsort(dealt, kind="stable").reshape(self.n_folds, -1).T  # [round, fold]
-        for run in self.runs(first_layer):
-            members = np.array(run.pack.members)
+        shift, n_folds = dealt[0] % self.n_shifts, self.n_folds // self.n_shifts
+        rounds = np.argsort(dealt, kind="stable").reshape(n_folds, -1).T  # [round, fold]
+        for run in self.runs(first_layer, shift):
+            members = self._shifts[shift][run.pack.members]
+            places = self.fold_of[members] // self.n_shifts
             for chain_of_fold in rounds:
-                yield Batch(self.texts, run, members, chain_of_fold[self.fold_of[members]])
+                yield Batch(self._texts[shift], run, members, chain_of_fold[places])
 
-    def runs(self, first_layer: int) -> Iterator[Run]:
+    def runs(self, first_layer: int, shift: int = 0) -> Iterator[Run]:
         """If not all of them fit, they keep only their upper layers, and serve no other layer."""
         tight = not self._fits(0).all()
         if tight and first_layer != self._first_layer:
             self._runs, self._first_layer = {}, first_layer
         for pack, fits in zip(self.packs, self._fits(first_layer)):
+            if self._shift_of[pack] != shift:
+                continue
             if pack not in self._runs:
                 self._runs[pack] = self.engine.record(pack, anchors=fits)
                 if tight:
@@ -75,6 +88,8 @@ class FreshFolds:
 
     With `apart`, no pack holds two chains' texts or more logits than a few of its usual rows.
     """
+
+    n_shifts = 1
 
     def __init__(
         self,

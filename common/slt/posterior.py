@@ -47,7 +47,12 @@ class Posterior:
     gamma: float
     n_folds: int = 1
     model: Quadratic | None = None
-    passes: int = 0  # calls of the loss so far
+    n_shifts: int = 1  # a step deals the folds of one shift: fold f is in shift f % n_shifts
+    passes: int = 0  # calls of the loss so far. In `on_all_prompts`, one for all shifts
+
+    @property
+    def folds_in_a_shift(self) -> int:
+        return self.n_folds // self.n_shifts
 
     def at(self, w: Weights, folds: Dealt) -> Point:
         if not self.model:
@@ -67,8 +72,9 @@ class Posterior:
         )
 
     def on_all_prompts(self, w: Weights) -> Point:
-        turns = range(self.n_folds)
-        each = [self.at(w, (np.arange(len(w)) + turn) % self.n_folds) for turn in turns]
+        first, before = self.n_shifts * np.arange(len(w)), self.passes
+        each = [self.at(w, (first + turn) % self.n_folds) for turn in range(self.n_folds)]
+        self.passes = before + self.folds_in_a_shift
         names = [field.name for field in fields(Point)[1:]]
         return Point(w, *(torch.stack([getattr(p, name) for p in each]).mean(0) for name in names))
 

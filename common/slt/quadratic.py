@@ -16,13 +16,14 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from ..engine.linear import Linear
 from .sgld import Weights
 
 
 class Quadratic:
     def __init__(self, rows: Float[Tensor, "row weight"], fold_of: Int[Tensor, "row"]) -> None:
-        self.rows, self.fold_of = rows, fold_of
-        stiffness, self.vectors = torch.linalg.eigh((rows @ rows.T).double())
+        self._g, self.fold_of = Linear(rows, None, torch.float32).product, fold_of
+        stiffness, self.vectors = torch.linalg.eigh(self._g(rows).double())
         self.stiffness = stiffness.clamp(min=0)  # the eigenvalues of K
         root = (1 + self.stiffness).sqrt()
         # (I + K)^(-1/2) = I - G^T C G
@@ -35,12 +36,12 @@ class Quadratic:
 
     def shrink(self, z: Weights) -> Weights:
         """(I + K)^(-1/2) z."""
-        return z - (z @ self.rows.T) @ self._c @ self.rows
+        return z - self._g(self._g(z) @ self._c, transposed=True)
 
     def on_folds(self, w: Weights, folds: Int[np.ndarray, "chain"], n_folds: int) -> Weights:
         """K w, with K from each chain's minibatch alone."""
         own = self.fold_of == torch.as_tensor(folds, device=w.device)[:, None]
-        return (n_folds * own * (w @ self.rows.T)) @ self.rows
+        return self._g(n_folds * own * self._g(w), transposed=True)
 
     def without(self, rows: Bool[Tensor, "row"], rescaled: float) -> float:
         """`llc` without these rows, and with the rest of K multiplied by about `rescaled`."""

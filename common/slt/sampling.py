@@ -11,9 +11,9 @@ from ..engine import whole
 from ..engine.model import Engine
 from ..inputs.corpus import Corpus
 from ..inputs.task import Task
+from ..stats.chains import Draws
 from . import work as working
 from .coordinates import SIGMA, whitened_blocks
-from .curvature import generator
 from .directions import Components, stiff_directions
 from .estimate import Plan, sample
 from .folds import Folds, FreshFolds
@@ -21,14 +21,16 @@ from .losses import Loss, ParameterLoss, RestrictedLoss
 from .posterior import Posterior
 from .quadratic import Quadratic
 from .restriction import blocks, n_params
+from .sgld import generator
 from .texts import Data, Prompts, texts_of
 
 Arrays = dict[str, np.ndarray]
 
 N_CHAINS = 8
-N_GUIDED_CHAINS = 14  # a quadratic model takes out most of the noise of smaller minibatches
+N_GUIDED_CHAINS = 12  # a quadratic model takes out most of the noise of smaller minibatches
 _LARGE = 1_000_000  # weights, past which the sampler's own arithmetic outweighs the model's
 _MOST_GROUPS = 48
+_SHIFT = 20  # prompts that a step reads, at least. With fewer, one prompt can fling its chain afar
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def absolute_chains(
         n_chains, fold_of = _chains_and_folds(task, len(prompts), size, plan)
         source = task if isinstance(task, Corpus) else _prompts(task, prompts)
         found = ParameterLoss(FreshFolds(engine, source, fold_of, apart=True), parameters, loss)
-    noise = generator(engine, seed, *components)
+    noise = generator(engine.device, seed, *components)
     return _run(task, found, temperature, None, n_chains, plan, noise)
 
 
@@ -95,9 +97,9 @@ def relative_chains(
     seed: int,
     next_in_line: Sequence[Components] = (),
 ) -> Arrays:
-    """As `absolute_chains`, with `work`, which is all that an idle component has. On a task also,
-    without each group of prompts, the model's LLC (`left_out`) and the share of the work that is
-    left (`work_left`).
+    """As `absolute_chains`, with `work`, which is all that an idle component has. On a task, in
+    place of `by_prompt`: without each group of prompts, the model's LLC (`left_out`) and the share
+    of the work that is left (`work_left`).
 
     `families` and `work` are by prompt, and the work is measured unless it is given.
     `next_in_line` changes no result, and only saves time.
@@ -108,27 +110,32 @@ def relative_chains(
         return {"work": np.array(work)}
     temperature, noise = (
         Temperature.relative(resolution, mean),
-        generator(engine, seed, *components),
+        generator(engine.device, seed, *components),
     )
     if isinstance(task, Corpus):  # a quadratic model would have no rows for unseen documents
         (restriction,) = whitened_blocks(engine, texts_of(task, prompts).sequences, [components])
         loss = RestrictedLoss(FreshFolds(engine, task, task.fold_of), restriction, "kl")
         return _run(task, loss, temperature, None, N_CHAINS, plan, noise) | {"work": np.array(work)}
     group_of = np.unique(families, return_inverse=True)[1] % _MOST_GROUPS
-    n_folds = next(count for count in (N_GUIDED_CHAINS, 8, 4, 2, 1) if count <= group_of.max() + 1)
+    n_shifts, n_folds = _shifts_and_folds(len(set(families)))
     wanted = [components, *next_in_line]
     found = stiff_directions(engine, _prompts(task, prompts), group_of, wanted, seed)
     rows = found.rows.flatten(0, 1) * (temperature.n_beta / temperature.gamma) ** 0.5
     group_of_row = torch.arange(len(rows), device=rows.device) // found.rows.shape[1]
     model = Quadratic(rows, group_of_row % n_folds)
-    loss = RestrictedLoss(
-        _folds(engine, task, prompts, group_of % n_folds), found.restriction, "kl"
-    )
-    draws = _run(task, loss, temperature, model, max(n_folds, N_CHAINS), plan, noise)
+    folds = _folds(engine, task, prompts, group_of % n_folds, n_shifts)
+    loss = RestrictedLoss(folds, found.restriction, "kl")
+    draws = _run(task, loss, temperature, model, max(n_folds // n_shifts, N_CHAINS), plan, noise)
     # K is the prompts' summed curvature over their summed work, and a group takes away both.
     left = np.maximum(1 - np.bincount(group_of, work) / np.sum(work), 1e-9)
     left_out = [model.without(group_of_row == group, 1 / x) for group, x in enumerate(left)]
     return draws | {"work": np.array(work), "left_out": np.array(left_out), "work_left": left}
+
+
+def _shifts_and_folds(n_families: int) -> tuple[int, int]:
+    n_shifts = int(np.clip(n_families // _SHIFT, 1, _MOST_GROUPS // N_GUIDED_CHAINS))
+    each = next(count for count in (N_GUIDED_CHAINS, 8, 4, 2, 1) if count <= n_families)
+    return n_shifts, n_shifts * each
 
 
 def _run(
@@ -140,16 +147,21 @@ def _run(
     plan: Plan,
     noise: torch.Generator,
 ) -> Arrays:
-    posterior = Posterior(loss, temperature.n_beta, temperature.gamma, loss.folds.n_folds, model)
+    n_beta, gamma, folds = temperature.n_beta, temperature.gamma, loss.folds
+    posterior = Posterior(loss, n_beta, gamma, folds.n_folds, model, folds.n_shifts)
     draws = sample(posterior, (n_chains, loss.size), plan, noise)
+    fields = asdict(draws) | {"n_params": loss.size}
+    if not model:
+        fields |= _by_text(data, loss, draws, n_beta)
+    return {name: np.asarray(value) for name, value in fields.items()}
+
+
+def _by_text(data: Data, loss: Loss, draws: Draws, n_beta: float) -> Arrays:
     steps = [np.concatenate(loss.seen[call - 1]) for call in draws.passes]
     if isinstance(data, Corpus):
         indices, means = _means(np.concatenate(steps[min(draws.first, len(steps) - 1) :]))
-        by_text = {"documents": indices, "by_document": temperature.n_beta * means}
-    else:
-        by_text = {"by_prompt": temperature.n_beta * np.array([_means(step)[1] for step in steps])}
-    fields = asdict(draws) | by_text | {"n_params": loss.size}
-    return {name: np.asarray(value) for name, value in fields.items()}
+        return {"documents": indices, "by_document": n_beta * means}
+    return {"by_prompt": n_beta * np.array([_means(step)[1] for step in steps])}
 
 
 def _means(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -163,13 +175,17 @@ def _prompts(task: Task, chosen: Sequence[int]) -> Prompts:
 
 
 def _folds(
-    engine: Engine, data: Data, chosen: Sequence[int], fold_of: Int[np.ndarray, "text"]
+    engine: Engine,
+    data: Data,
+    chosen: Sequence[int],
+    fold_of: Int[np.ndarray, "text"],
+    n_shifts: int = 1,
 ) -> Folds | FreshFolds:
     """Components are sampled one after another on the same prompts: keep their clean runs."""
     if isinstance(data, Corpus):
         return FreshFolds(engine, data, fold_of)
     prompts = _prompts(data, chosen)
-    key = prompts.key, tuple(fold_of), engine.max_rows
+    key = prompts.key, tuple(fold_of), n_shifts, engine.max_rows
     if key not in engine.cache.get("folds", {}):
-        engine.cache["folds"] = {key: Folds(engine, prompts, fold_of)}
+        engine.cache["folds"] = {key: Folds(engine, prompts, fold_of, n_shifts)}
     return engine.cache["folds"][key]

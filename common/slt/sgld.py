@@ -21,6 +21,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from ..seeds import derive
+
 Weights = Float[Tensor, "chain weight"]
 
 
@@ -63,6 +65,10 @@ class Published:
         self.optimizer.param_groups[0]["lr"] = step
         self.optimizer.step(noise_generator=self.generator)
         return self.w.clone()
+
+
+def generator(device: torch.device, seed: int, *labels: object) -> torch.Generator:
+    return torch.Generator(device).manual_seed(derive(seed, *labels))
 
 
 def normal(shape: tuple[int, ...], sd: float, generator: torch.Generator) -> Tensor:

@@ -133,14 +133,12 @@ def _biases(draws: Draws, of_the_step: float, pull: float) -> tuple[float, float
     kept = np.s_[:, draws.first :]
     smooth = of_the_step + abs(draws.losses[kept].mean()) * draws.tamed[kept].mean()
     jumps, unexplained = draws.jumps[kept], draws.unexplained[kept]
-    jumps = jumps[np.isfinite(jumps)]
-    seen = wall_bias_from_jumps(jumps, pull) if len(jumps) else 0
     if draws.watched:
-        return smooth, seen
+        return smooth, wall_bias_from_jumps(jumps[np.isfinite(jumps)], pull)
     # At worst, all that is not quadratic is a wall. A large LLC also has smooth bends of both
     # signs that add up to several nats, and there only the excess of one sign can tell.
     bends = 0 if math.isnan(draws.modelled) else wall_bias(-unexplained)
-    return smooth, max(seen, wall_bias(unexplained) - bends)
+    return smooth, max(0, wall_bias(unexplained) - bends)
 
 
 def prompt_error(losses: Float[np.ndarray, "step prompt"], families: Sequence[int]) -> float:

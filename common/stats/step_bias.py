@@ -42,7 +42,7 @@ class Landscape:
 
     @property
     def _noise(self) -> float:
-        return self.kappa * (2 * self.exposure or self.kappa / (1 + self.kappa))
+        return self.kappa * (self.exposure or self.kappa / (1 + self.kappa))
 
 
 def wall_bias(heights: np.ndarray) -> float:

@@ -23,7 +23,7 @@ from .targets import Target
 from .work import Work
 
 _TRACE_POINTS = 60
-_SHARING = 16  # components that find their stiff directions in the same passes
+_SHARING = 32  # components that find their stiff directions in the same passes
 
 
 def levels_of(options: LLCOptions, n: int) -> list[Level]:
