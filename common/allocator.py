@@ -1,12 +1,14 @@
 """A setting of the whole process, which our own programs make and the library never does."""
 
 import ctypes
+import os
 import platform
 
 
 def keep_freed_memory() -> None:
     """glibc hands each large tensor back to the kernel, and the next pays in page faults."""
     if platform.libc_ver()[0] == "glibc":
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages
         trim_threshold, mmap_max = -1, -4
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 1 << 30)

@@ -81,6 +81,34 @@ def test_the_loss_is_the_mean_over_all_positions(kind, model_of, folder_of, thin
         torch.testing.assert_close(gradients[chain, :256], slope[24:].flatten(), atol=1e-5, rtol=0)
 
 
+def test_the_folds_of_a_strided_minibatch_read_each_position_once(model_of, thin_slices):
+    engine, corpus = model_of("llama").engine, corpus_of(range(2, 32), 10)
+    restriction = blocks(engine, [parse_weights("L1H3")])
+    whole, strided = (
+        RestrictedLoss(FreshFolds(engine, corpus, corpus.fold_of, stride=stride), restriction, "kl")
+        for stride in (1, 4)
+    )
+    w = noise(1, whole.size)
+    expected = value_and_gradient(whole, w, np.array([7]))
+    parts = value_and_gradient(strided, w.detach().repeat(4, 1), np.arange(28, 32))
+    assert parts[0].std() > 0.01 * parts[0].mean()
+    for found, true in zip(parts, expected):
+        torch.testing.assert_close(found.mean(0), true[0], atol=1e-7, rtol=1e-3)
+
+
+def test_a_rough_baseline_adds_no_floor_to_a_small_loss(model_of):
+    corpus, found = corpus_of([30] * 4, 1), []
+    for float32 in True, False:
+        engine = model_of(float32=float32).engine
+        folds = FreshFolds(engine, corpus, corpus.fold_of)
+        loss = RestrictedLoss(folds, blocks(engine, [parse_weights("L1H3")]), "kl")
+        found.append(value_and_gradient(loss, noise(1, loss.size) / 1000, np.array([0])))
+    (exact, slope), (rough, rough_slope) = found
+    assert exact < 1e-7
+    assert rough.item() == pytest.approx(exact.item(), rel=0.02)
+    assert (rough_slope - slope).norm() < 0.05 * slope.norm()
+
+
 @pytest.mark.parametrize("family", ["gpt2", "pythia", "qwen3", "gemma2"])
 def test_model_and_embed_have_the_weights_that_devinterp_gives_them(family, model_of, folder_of):
     engine, model = model_of(family).engine, plain(folder_of(family))

@@ -56,9 +56,10 @@ class Probe(Edit):
 
 @dataclass
 class Run:
-    """An unedited float32 pass, which edited passes start from and are computed around."""
+    """An unedited pass, which edited passes start from and are computed around."""
 
     pack: Pack
+    rough: bool = False  # see `Engine.record`. Otherwise it is in float32
     residuals: dict[int, Rows] = field(default_factory=dict)  # entering a layer, or the logits
     outputs: dict[Site, Rows] = field(default_factory=dict)  # of `input`, `heads` and `mlp`
     anchors: dict[Site, Anchor] = field(default_factory=dict)
@@ -66,6 +67,12 @@ class Run:
     hidden: Float[Tensor, "1 answer d"] = field(init=False)
     # Logits and what follows from them, kept once asked for.
     vocabulary: dict[str, Float[Tensor, "1 answer vocab"]] = field(default_factory=dict)
+
+    def at(self, answers: Tensor | slice) -> "Run":
+        """Of some answer rows, and good only for reading their logits."""
+        part = Run(self.pack, self.rough)
+        part.hidden = self.hidden[:, answers]
+        return part
 
     def trim(self, first_layer: int) -> None:
         """Keep only what a pass from `first_layer` needs."""

@@ -54,6 +54,10 @@ class Linear:
     ) -> Float[Tensor, "... out"]:
         return _Product.apply(x, self, anchor)
 
+    def rough(self, x: Float[Tensor, "... in"], bias: bool = True) -> Float[Tensor, "... out"]:
+        """All of the product in `fast` precision, which is the anchor x0 = 0."""
+        return _Product.apply(x, self, (None, self.bias if bias else None))
+
     def product(self, x: Tensor, bias: Tensor | None = None, transposed: bool = False) -> Tensor:
         weight = self._weight(x.dtype, transposed)
         if _has_onednn(x.device):
@@ -82,14 +86,15 @@ class Linear:
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, linear: Linear, anchor: Anchor | None) -> Tensor:
+    def forward(ctx: Any, x: Tensor, linear: Linear, anchor: tuple[Any, Any] | None) -> Tensor:
         ctx.linear = linear
         if anchor is not None and x is anchor[0]:
             return anchor[1].detach()
-        if anchor is None or linear.fast == torch.float32:
+        if anchor is None or (anchor[0] is not None and linear.fast == torch.float32):
             return linear.product(x, linear.bias)
         x0, y0 = anchor
-        return linear.product((x - x0).to(linear.fast)).float().add_(y0)
+        change = linear.product((x if x0 is None else x - x0).to(linear.fast)).float()
+        return change if y0 is None else change.add_(y0)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:

@@ -65,8 +65,11 @@ class Engine:
         return pack.to_rows(self.anatomy.embed(tokens), pack.n_live)
 
     @torch.no_grad()
-    def record(self, pack: Pack, anchors: bool = True) -> Run:
-        run, embeddings = Run(pack), pack.to_rows(self.anatomy.embed(pack.tokens), pack.n_rows)
+    def record(self, pack: Pack, anchors: bool = True, rough: bool = False) -> Run:
+        """A `rough` run has all its products in `fast` precision. Passes around it still share its
+        rounding, so they measure a change exactly, in a model that is very slightly another."""
+        run = Run(pack, rough)
+        embeddings = pack.to_rows(self.anatomy.embed(pack.tokens), pack.n_rows)
         run.hidden = self._forward(run, embeddings, Recorder(run, anchors), {})
         return run
 
@@ -91,10 +94,11 @@ class Engine:
         unchanged = isinstance(edit, Probe) and x is run.residuals[edit.first_layer]
 
         def project(index: int, name: str, x: Rows) -> Rows:
-            anchor = anchors.get((index, name))
+            anchor, linear = anchors.get((index, name)), self.layers[index].linears[name]
             if anchor and unchanged:  # the product is known, and only its graph is wanted
                 anchor = x, anchor[1]
-            return edit.project((index, name), x, self.layers[index].linears[name](x, anchor))
+            y = linear.rough(x) if run.rough and not anchor else linear(x, anchor)
+            return edit.project((index, name), x, y)
 
         for index, layer in list(enumerate(self.layers))[edit.first_layer :]:
             n_rows = run.pack.n_answers if layer is self.layers[-1] else x.shape[1]
@@ -168,9 +172,18 @@ class Engine:
         self, run: Run, hidden: Float[Tensor, "run answer d"]
     ) -> Float[Tensor, "run answer vocab"]:
         """Up to a shift common to the whole vocabulary."""
+        unembed = self.anatomy.unembed
         if "logits" not in run.vocabulary:
-            run.vocabulary["logits"] = self.anatomy.unembed(run.hidden)
-        return self._cap(self.anatomy.unembed(hidden, (run.hidden, run.vocabulary["logits"])))
+            run.vocabulary["logits"] = (unembed.rough if run.rough else unembed)(run.hidden)
+        return self._cap(unembed(hidden, (run.hidden, run.vocabulary["logits"])))
+
+    def logit_changes(
+        self, run: Run, hidden: Float[Tensor, "run answer d"]
+    ) -> Float[Tensor, "run answer vocab"]:
+        """`logits` less those of the run itself."""
+        if self.anatomy.logit_cap:
+            return self.logits(run, hidden) - self.logits(run, run.hidden)
+        return self.anatomy.unembed.rough(hidden - run.hidden, bias=False)
 
     def logits_of(
         self, hidden: Float[Tensor, "run answer d"], tokens: Int[Tensor, "answer token"]

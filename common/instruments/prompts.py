@@ -61,7 +61,7 @@ def next_token_log_probs(engine: Engine, steps: list[tuple[Tokens, int]]) -> dic
     contexts = list(dict.fromkeys(context for context, _ in steps))
     found: dict[tuple[Tokens, int], float] = {}
     for pack in engine.packs(contexts):
-        run = engine.record(pack, anchors=False)
+        run = engine.record(pack, anchors=False, rough=True)
         for member, log_p in zip(pack.members, engine.logits(run, run.hidden)[0].log_softmax(-1)):
             found |= {step: float(log_p[step[1]]) for step in steps if step[0] == contexts[member]}
     return {"log_probs": np.array([found[step] for step in steps])}

@@ -106,8 +106,8 @@ def batches(
 
 
 def _run_bytes(engine: Engine, pack: Pack) -> int:
-    """With the three rows of the vocabulary that `kl` adds for each answer row."""
-    vocabulary = 3 * 4 * len(engine.anatomy.unembed.weight)
+    """With the two rows of the vocabulary that `kl` adds for each answer row."""
+    vocabulary = 2 * 4 * len(engine.anatomy.unembed.weight)
     return pack.n_rows * engine.anchor_bytes_per_row + pack.n_answers * vocabulary
 
 

@@ -46,13 +46,21 @@ class Readout:
         return self.logits.log_softmax(-1)
 
     @property
-    def full_distribution(self) -> tuple[Tensor, Tensor]:
-        """The unedited model's log-probabilities and probabilities."""
-        known = self.full.vocabulary
-        if "p" not in known:
-            known["log_p"] = self.engine.logits(self.full, self.full.hidden).log_softmax(-1)
-            known["p"] = known["log_p"].exp()
-        return known["log_p"], known["p"]
+    def changes(self) -> Float[Tensor, "run answer vocab"]:
+        """Of the logits, from the unedited model's."""
+        if "logits" in vars(self):
+            return self.logits - self.full_logits
+        return self.engine.logit_changes(self.full, self.hidden)
+
+    @property
+    def full_logits(self) -> Float[Tensor, "1 answer vocab"]:
+        return self.engine.logits(self.full, self.full.hidden)
+
+    @property
+    def full_probs(self) -> Float[Tensor, "1 answer vocab"]:
+        if "p" not in self.full.vocabulary:
+            self.full.vocabulary["p"] = self.full_logits.softmax(-1)
+        return self.full.vocabulary["p"]
 
     def mean_logit(self, side: str) -> Values:
         """Over the `correct` or the `incorrect` answers, up to a shift common to both.
@@ -126,39 +134,10 @@ def log_prob(out: Readout) -> Values:
 
 
 def kl(out: Readout) -> Values:
-    return out.over_the_answer(kl_by_row(out))
+    """-KL(p || q), p being the full model and q this run."""
+    from .divergence import divergence
 
-
-def kl_by_row(out: Readout) -> Float[Tensor, "run answer"]:
-    """-KL(p || q), p being the full model and q this run.
-
-    With d the change of the logits less its mean under p, KL = log(1 + E_p[e^d - 1 - d]). No term
-    of that sum is negative, so a KL of 1e-8 is not lost in the rounding of larger numbers.
-    """
-    (log_p, p), logits = out.full_distribution, out.logits.detach()
-    d = logits - out.engine.logits(out.full, out.full.hidden)
-    growth = d.sub_(_dot(p, d)[..., None]).expm1()
-    value = -(-d.sub_(growth).mul_(p).sum(-1)).log1p()
-    excess = None  # p - q
-    if out.logits.requires_grad:
-        mean = _dot(p, growth)[..., None]
-        excess = growth.sub_(mean).mul_(p).div_(-1 - mean)
-    run, answer = (~value.isfinite()).nonzero().T  # e^d overflowed
-    if len(run):
-        log_q = logits[run, answer].log_softmax(-1)
-        value[run, answer] = _dot(p[0, answer], log_q - log_p[0, answer])
-        if excess is not None:
-            excess[run, answer] = p[0, answer] - log_q.exp()
-    if excess is None:
-        return value
-    # The gradient is p - q. Saying so spares autograd a dozen passes over the vocabulary.
-    slope = (excess * out.logits).sum(-1)
-    return value + (slope - slope.detach())
-
-
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    """Without an intermediate the size of the vocabulary."""
-    return (a[..., None, :] @ b[..., None])[..., 0, 0]
+    return out.over_the_answer(-divergence(out.full_logits, out.full_probs, out.changes))
 
 
 METRICS = {"logit_diff": logit_diff, "prob_diff": prob_diff, "log_prob": log_prob, "kl": kl}

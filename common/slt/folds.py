@@ -30,6 +30,8 @@ class Folds:
     A step uses every fold of one shift, so one pass serves as many chains as that has folds.
     """
 
+    stride = 1
+
     def __init__(
         self, engine: Engine, texts: Prompts, fold_of: Int[np.ndarray, "prompt"], n_shifts: int = 1
     ) -> None:
@@ -72,13 +74,13 @@ class Folds:
                 self._runs[pack].vocabulary.clear()
 
     def _fits(self, first_layer: int) -> np.ndarray:
-        """Which packs have room for their anchors, and for three float32 rows of the vocabulary.
+        """Which packs have room for their anchors, and for two float32 rows of the vocabulary.
 
         Anchors buy speed, not accuracy. The others run in float32, and memory stays flat.
         """
         engine = self.engine
         row = engine.anchor_bytes_per_row * (1 - first_layer / len(engine.layers))
-        answer = 3 * 4 * len(engine.anatomy.unembed.weight)
+        answer = 2 * 4 * len(engine.anatomy.unembed.weight)
         sizes = [row * pack.n_rows + answer * pack.n_answers for pack in self.packs]
         return np.cumsum(sizes) <= engine.cache_bytes
 
@@ -87,6 +89,7 @@ class FreshFolds:
     """Minibatches that are run when they are dealt, and of which nothing is kept.
 
     With `apart`, no pack holds two chains' texts or more logits than a few of its usual rows.
+    With a `stride`, each minibatch makes that many folds, which share out its positions.
     """
 
     n_shifts = 1
@@ -97,22 +100,24 @@ class FreshFolds:
         source: Corpus | Prompts,
         fold_of: Int[np.ndarray, "text"],
         apart: bool = False,
+        stride: int = 1,
     ) -> None:
-        self.engine, self.source, self.apart = engine, source, apart
-        self.fold_of, self.n_folds = fold_of, int(fold_of.max()) + 1
+        self.engine, self.source, self.apart, self.stride = engine, source, apart, stride
+        self.fold_of, self.n_folds = fold_of, stride * (int(fold_of.max()) + 1)
 
     def batches(self, dealt: Dealt, first_layer: int) -> Iterator[Batch]:
         engine = self.engine
-        chain_of, indices = np.nonzero(dealt[:, None] == self.fold_of)
+        chain_of, indices = np.nonzero(dealt[:, None] // self.stride == self.fold_of)
         vocabulary = 4 * len(engine.anatomy.unembed.weight) // engine.anchor_bytes_per_row
         for own in np.unique(chain_of)[:, None] == chain_of if self.apart else [slice(None)]:
-            texts = self._texts(indices[own])
+            texts = self._texts(indices[own], dealt[chain_of[own]])
             for pack in texts.packs(engine, chain_of[own].tolist(), 1 + vocabulary * self.apart):
-                run = engine.record(pack, anchors=not self.apart)
+                run = engine.record(pack, anchors=not self.apart, rough=not self.apart)
                 run.trim(first_layer)
                 yield Batch(texts, run, indices[own][pack.members], chain_of[own][pack.members])
 
-    def _texts(self, indices: np.ndarray) -> Texts:
+    def _texts(self, indices: np.ndarray, folds: np.ndarray) -> Texts:
         if isinstance(self.source, Prompts):
             return Prompts([self.source.prompts[i] for i in indices])
-        return Documents([self.source.documents[i] for i in indices], self.source.positions.mean())
+        documents, mean = [self.source.documents[i] for i in indices], self.source.positions.mean()
+        return Documents(documents, mean, self.stride, ((indices + folds) % self.stride).tolist())

@@ -36,7 +36,7 @@ class Loss:
     def _shares(self, batch: Batch, losses: Float[Tensor, "1 member"]) -> Float[Tensor, "member"]:
         """Of their minibatches' losses, whose mean is L."""
         self.seen[-1].append(np.stack([batch.indices, losses[0].detach().cpu().numpy()], axis=1))
-        return losses[0] * (self.folds.n_folds / len(self.folds.fold_of))
+        return losses[0] * (self.folds.n_folds / self.folds.stride / len(self.folds.fold_of))
 
 
 class RestrictedLoss(Loss):

@@ -30,6 +30,8 @@ N_CHAINS = 8
 N_GUIDED_CHAINS = 12  # a quadratic model takes out most of the noise of smaller minibatches
 _LARGE = 1_000_000  # weights, past which the sampler's own arithmetic outweighs the model's
 _MOST_GROUPS = 48
+_MANY_MINIBATCHES, _MOST_STRIDE = 64, 4
+_LEAST_READ = 30  # positions of a corpus's minibatch
 _SHIFT = 20  # prompts that a step reads, at least. With fewer, one prompt can fling its chain afar
 
 
@@ -61,7 +63,11 @@ def absolute_chains(
     if components[0].in_layer:
         restriction = blocks(engine, components)
         n_chains, fold_of = _chains_and_folds(task, len(prompts), n_params(restriction), plan)
-        found = RestrictedLoss(_folds(engine, task, prompts, fold_of), restriction, loss)
+        if isinstance(task, Corpus):
+            folds: Folds | FreshFolds = _corpus_folds(engine, task, loss, plan)
+        else:
+            folds = _task_folds(engine, _prompts(task, prompts), fold_of)
+        found = RestrictedLoss(folds, restriction, loss)
     else:
         choose = whole.all_parameters if components[0].kind == "model" else whole.token_embedding
         parameters = choose(engine)
@@ -114,7 +120,7 @@ def relative_chains(
     )
     if isinstance(task, Corpus):  # a quadratic model would have no rows for unseen documents
         (restriction,) = whitened_blocks(engine, texts_of(task, prompts).sequences, [components])
-        loss = RestrictedLoss(FreshFolds(engine, task, task.fold_of), restriction, "kl")
+        loss = RestrictedLoss(_corpus_folds(engine, task, "kl", plan), restriction, "kl")
         return _run(task, loss, temperature, None, N_CHAINS, plan, noise) | {"work": np.array(work)}
     group_of = np.unique(families, return_inverse=True)[1] % _MOST_GROUPS
     n_shifts, n_folds = _shifts_and_folds(len(set(families)))
@@ -123,7 +129,7 @@ def relative_chains(
     rows = found.rows.flatten(0, 1) * (temperature.n_beta / temperature.gamma) ** 0.5
     group_of_row = torch.arange(len(rows), device=rows.device) // found.rows.shape[1]
     model = Quadratic(rows, group_of_row % n_folds)
-    folds = _folds(engine, task, prompts, group_of % n_folds, n_shifts)
+    folds = _task_folds(engine, _prompts(task, prompts), group_of % n_folds, n_shifts)
     loss = RestrictedLoss(folds, found.restriction, "kl")
     draws = _run(task, loss, temperature, model, max(n_folds // n_shifts, N_CHAINS), plan, noise)
     # K is the prompts' summed curvature over their summed work, and a group takes away both.
@@ -174,17 +180,21 @@ def _prompts(task: Task, chosen: Sequence[int]) -> Prompts:
     return Prompts([task.prompts[i] for i in chosen])
 
 
-def _folds(
-    engine: Engine,
-    data: Data,
-    chosen: Sequence[int],
-    fold_of: Int[np.ndarray, "text"],
-    n_shifts: int = 1,
-) -> Folds | FreshFolds:
+def _corpus_folds(engine: Engine, corpus: Corpus, loss: str, plan: Plan) -> FreshFolds:
+    """A document's KL is about as well known from a quarter of its positions as from all.
+
+    That is not so for `nll`. And a small corpus stays whole, so that the exact kernel fits.
+    """
+    count = int(corpus.fold_of.max()) + 1
+    thins = loss == "kl" and plan.sampler == "corrected" and count >= _MANY_MINIBATCHES
+    stride = np.clip(corpus.positions.sum() // count // _LEAST_READ, 1, _MOST_STRIDE)
+    return FreshFolds(engine, corpus, corpus.fold_of, stride=int(stride) if thins else 1)
+
+
+def _task_folds(
+    engine: Engine, prompts: Prompts, fold_of: Int[np.ndarray, "prompt"], n_shifts: int = 1
+) -> Folds:
     """Components are sampled one after another on the same prompts: keep their clean runs."""
-    if isinstance(data, Corpus):
-        return FreshFolds(engine, data, fold_of)
-    prompts = _prompts(data, chosen)
     key = prompts.key, tuple(fold_of), n_shifts, engine.max_rows
     if key not in engine.cache.get("folds", {}):
         engine.cache["folds"] = {key: Folds(engine, prompts, fold_of, n_shifts)}

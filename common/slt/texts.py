@@ -17,8 +17,9 @@ from ..engine.model import Engine
 from ..engine.packing import Pack
 from ..inputs.corpus import Corpus
 from ..inputs.task import Prompt, Task, Tokens
+from ..patching.divergence import divergence
 from ..patching.forcing import answer_packs
-from ..patching.metrics import Readout, kl, kl_by_row, log_prob
+from ..patching.metrics import Readout, kl, log_prob
 
 Data = Task | Corpus
 Hidden = Float[Tensor, "run answer d"]
@@ -92,10 +93,21 @@ class Prompts(Texts):
 
 
 class Documents(Texts):
-    """A document's loss is its sum over all positions, divided by the positions of a mean one."""
+    """A document's loss is its sum over all positions, divided by the positions of a mean one.
 
-    def __init__(self, documents: Sequence[np.ndarray], mean_positions: float) -> None:
+    With a `stride`, only every so many positions are read, from each document's phase on, and
+    each stands for as many.
+    """
+
+    def __init__(
+        self,
+        documents: Sequence[np.ndarray],
+        mean_positions: float,
+        stride: int = 1,
+        phases: Sequence[int] = (),
+    ) -> None:
         self.documents, self.mean_positions = documents, mean_positions
+        self.stride, self.phases = stride, phases or [0] * len(documents)
         self.sequences = [tuple(tokens[:-1].tolist()) for tokens in documents]
 
     def packs(
@@ -108,33 +120,39 @@ class Documents(Texts):
 
     def losses(self, engine: Engine, run: Run, hidden: Hidden, kind: str) -> Losses:
         """A slice's gradient is taken at once, so that its logits need not wait for the others."""
+        read = self._read(run.pack)
+        hidden, following = hidden[:, read], self._following(run.pack)[read]
         values, slopes = hidden.new_empty(hidden.shape[:2]), torch.zeros_like(hidden)
-        following = self._following(run.pack)
-        for rows, part in slices(engine, run):
+        for rows, part in slices(engine, run.at(read)):
             for index, states in enumerate(hidden.detach()[:, None, rows]):
                 out = Readout(engine, part, states.requires_grad_(hidden.requires_grad), [])
                 loss = _by_row(out, following[rows], kind)
                 values[index, rows] = loss[0].detach()
                 if hidden.requires_grad:
                     slopes[index, rows] = torch.autograd.grad(loss.sum(), states)[0][0]
-        return self._sums(run.pack, values + (slopes * (hidden - hidden.detach())).sum(-1))
+        values = values + (slopes * (hidden - hidden.detach())).sum(-1)
+        return self._sums(run.pack, self.stride * values, read)
 
     def losses_of(self, engine: Engine, run: Run, logits: Tensor, kind: str) -> Losses:
         out = _with(Readout(engine, run, run.hidden, []), logits)
-        return self._sums(run.pack, _by_row(out, self._following(run.pack), kind))
+        return self._sums(run.pack, _by_row(out, self._following(run.pack), kind), slice(None))
 
     def levelled(self, losses: Float[np.ndarray, "text ..."]) -> np.ndarray:
         """A long document has a large sum, which says nothing about the mean over positions."""
         excess = np.array(list(map(len, self.sequences))) / self.mean_positions - 1
         return losses - np.multiply.outer(excess, losses.mean(0))
 
+    def _read(self, pack: Pack) -> Int[Tensor, "read"]:
+        phases = pack.tokens.new_tensor([self.phases[i] for i in pack.members])
+        return (pack.read_at % self.stride == phases[pack.owner_of]).nonzero()[:, 0]
+
     def _following(self, pack: Pack) -> Int[Tensor, "answer"]:
         tokens = np.concatenate([self.documents[i][1:] for i in pack.members])
         return torch.as_tensor(tokens, dtype=torch.long, device=pack.tokens.device)
 
-    def _sums(self, pack: Pack, by_row: Float[Tensor, "run answer"]) -> Losses:
+    def _sums(self, pack: Pack, by_row: Float[Tensor, "run read"], read: Tensor | slice) -> Losses:
         sums = by_row.new_zeros(len(by_row), len(pack.members))
-        return sums.index_add(1, pack.owner_of, by_row) / self.mean_positions
+        return sums.index_add(1, pack.owner_of[read], by_row) / self.mean_positions
 
 
 def texts_of(data: Data, chosen: Sequence[int]) -> Texts:
@@ -145,12 +163,11 @@ def texts_of(data: Data, chosen: Sequence[int]) -> Texts:
 
 def slices(engine: Engine, run: Run) -> Iterator[tuple[slice, Run]]:
     """Equal slices of the answer rows, each with a run that keeps the logits of those alone."""
-    n_rows = run.pack.n_answers
+    n_rows = run.hidden.shape[1]
     count = min(n_rows, 1 + n_rows * len(engine.anatomy.unembed.weight) // _LOGITS)
     for index in range(count):
-        rows, part = slice(index * n_rows // count, (index + 1) * n_rows // count), Run(run.pack)
-        part.hidden = run.hidden[:, rows]
-        yield rows, part
+        rows = slice(index * n_rows // count, (index + 1) * n_rows // count)
+        yield rows, run.at(rows)
 
 
 def _with(out: Readout, logits: Tensor) -> Readout:
@@ -159,8 +176,5 @@ def _with(out: Readout, logits: Tensor) -> Readout:
 
 
 def _by_row(out: Readout, following: Int[Tensor, "answer"], kind: str) -> Float[Tensor, "1 answer"]:
-    if kind == "kl":
-        return -kl_by_row(out)
-    trained = Readout(out.engine, out.full, out.full.hidden, [])
-    before, after = (x.log_probs.gather(-1, following[None, :, None]) for x in (trained, out))
-    return (before - after)[..., 0]
+    tokens = following if kind == "nll" else None
+    return divergence(out.full_logits, out.full_probs, out.changes, tokens)
