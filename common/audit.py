@@ -1,7 +1,7 @@
 """The flow of a run: a study for each task or corpus, the instrument's tables, and storage."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from .instruments.task_check import task_table
 from .options import LLCOptions, Options
 from .storage.runs import Store, StoredRun
 from .storage.top_level import TopLevel
+from .verdicts.early import EarlyVerdicts
 from .verdicts.evidence import shown_tables
 from .work import series
 from .work.runner import Places, Runner
@@ -71,14 +72,15 @@ def _publish(store: Store, run: str) -> StoredRun:
 def _jobs(
     options: Any, inputs: Inputs, documents: CorpusFile | None, runner: Runner
 ) -> Iterator[_Job]:
-    """Whatever can be refused is refused before the first."""
+    """Before the first, whatever can be refused is refused, and each circuit has been scored."""
     found = documents and load_corpus(documents, runner, options)
     of_tasks = options.without_corpus if found and inputs.tasks else options
     opened = [open_study(of_tasks, inputs, file, runner) for file in inputs.tasks]
-    checks, studies = [task_table(study) for study in opened], []
+    checks, studies, jobs = [task_table(study) for study in opened], [], []
     for study, check in zip(map(Study.settled, opened), checks):
         studies.append(study)
-        yield _task_job(study, check)
+        jobs.append(_task_job(study, check))
+    yield from jobs
     if found:
         sampler = Sampler(found, options, targets.of_corpus(runner.engine, options, studies))
         measure = partial(llc.measure_corpus, runner, sampler)
@@ -90,6 +92,7 @@ def _task_job(study: Study[Any], check: pd.DataFrame) -> _Job:
     tables = {"task_check": check}
     if study.reports_circuit:
         tables["circuit_summary"] = circuit_table(study)
+        study = replace(study, show_progress=EarlyVerdicts(study.task.name, tables))
 
     def measure() -> Measured:
         measured = _MEASURES[study.options.instrument](study)

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 from tokenised import task_of
 
+import common
 from common.circuits import EMPTY, Circuit
+from common.engine.handle import opened
+from common.engine.loading import Source
 from common.patching.ablations import settings
 from common.patching.gates import gate_effects
 from common.patching.recent import recall
@@ -17,8 +20,15 @@ def test_the_least_recently_used_make_room():
     engine, made = SimpleNamespace(cache={}), []
     for key, size in zip("abacabzz", [4, 4, 4, 4, 4, 4, 11, 11]):
         recall(engine, "runs", key, lambda key=key: made.append(key), size, budget=10)
-        assert sum(size for _, size in engine.cache["runs"].values()) <= 10
+        assert sum(size for _, size in engine.cache["recent"]["runs"].values()) <= 10
     assert "".join(made) == "abcbzz"
+
+
+def test_a_handle_holds_one_clean_run_between_calls(folder_of):
+    handle = common.load(folder_of(), device="cpu")
+    common.attribute(model=handle, tasks="sva", n_prompts=120, method="ap")
+    with opened(Source(handle), "cpu") as model:
+        assert len(model.engine.cache["recent"]["clean runs"]) == 1
 
 
 def test_what_is_kept_changes_no_digit_and_spares_the_runs(model_of, monkeypatch):

@@ -32,9 +32,7 @@ class Engine:
         weights = [linear.weight for layer in self.layers for linear in layer.linears.values()]
         self.anchor_bytes_per_row = 4 * sum(sum(weight.shape) for weight in weights)
         self.max_rows = self._rows_that_fit()
-        # What one entry of the cache may hold. A CPU shares its memory with the user's other work.
-        on_gpu = self.device.type == "cuda"
-        self.cache_bytes = max(1 << 30, on_gpu * self.max_rows * self.anchor_bytes_per_row)
+        self.cache_bytes = self._room_to_cache()  # for one entry of the cache
         self.cache: dict[str, dict[Any, Any]] = {}  # for callers; dropping it changes no result
 
     def _rows_that_fit(self) -> int:
@@ -47,6 +45,12 @@ class Engine:
         rows = max(1, free // (6 * self.anchor_bytes_per_row))
         # Round down, so that a small change in free memory does not change the packs.
         return 2 ** (rows.bit_length() - 1) if on_gpu or rows < _CPU_ROWS else _CPU_ROWS
+
+    def _room_to_cache(self) -> int:
+        """A CPU shares its memory with the user's other work."""
+        if self.device.type == "cuda":
+            return max(1 << 30, self.max_rows * self.anchor_bytes_per_row)
+        return 2 << 30 if psutil.virtual_memory().total > 12 << 30 else 1 << 30
 
     def packs(
         self,
@@ -110,8 +114,12 @@ class Engine:
                 placed = self._with_positions(run.pack, normed)
                 inputs = [tail(placed, n_rows), placed, normed]
             q, k, v = (project(index, name, each) for name, each in zip("qkv", inputs))
-            k, v = self._all_rows(run, (index, "k"), k), self._all_rows(run, (index, "v"), v)
-            heads = edit.write((index, "heads"), self._attend(index, run.pack, q, k, v))
+            if all(_is_output(anchors.get((index, n)), y) for n, y in zip("qkv", (q, k, v))):
+                heads = anchors[index, "o"][0]
+            else:
+                k, v = self._all_rows(run, (index, "k"), k), self._all_rows(run, (index, "v"), v)
+                heads = self._attend(index, run.pack, q, k, v)
+            heads = edit.write((index, "heads"), heads)
             before = tail(x, n_rows)
             x = layer.add("heads", before, project(index, "o", heads))
             if self.shape.mlps:
@@ -195,3 +203,10 @@ class Engine:
     def _cap(self, logits: Tensor) -> Tensor:
         cap = self.anatomy.logit_cap
         return cap * torch.tanh(logits / cap) if cap else logits
+
+
+def _is_output(anchor: Anchor | None, y: Tensor) -> bool:
+    """Whether y is the very tensor of the run, with no gradient to pass on."""
+    if anchor is None or y.requires_grad:
+        return False
+    return (y.data_ptr(), y.shape) == (anchor[1].data_ptr(), anchor[1].shape)

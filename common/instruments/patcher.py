@@ -98,9 +98,11 @@ class Patcher:
         setting: Setting,
         metrics: Sequence[str],
     ) -> Float[np.ndarray, "prompt circuit metric"]:
-        """Equal circuits run once."""
-        index = {circuit: i for i, circuit in enumerate(dict.fromkeys(circuits))}
-        groups = chunks(list(index), CIRCUITS_IN_A_UNIT)
+        """Equal circuits run once. The baselines recur, so they are stored by themselves."""
+        baselines = [FULL, EMPTY] * bool(self.runner.store and EMPTY in circuits)
+        index = {circuit: i for i, circuit in enumerate(dict.fromkeys([*baselines, *circuits]))}
+        groups = [baselines] * bool(baselines)
+        groups += chunks(list(index)[len(baselines) :], CIRCUITS_IN_A_UNIT)
         shared = {"nodes": self.nodes, "setting": setting, "metrics": list(metrics)}
         by_group = [
             self._blocks(label, scoring.evaluate, prompts, circuits=group, **shared)

@@ -1,7 +1,7 @@
 """What an instrument is given, and what it gives back."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -53,6 +53,7 @@ class Study(Generic[Chosen]):
     supplied: Supplied | None
     origin: Patcher | None  # the prompts that a supplied circuit was found on
     reruns: Sequence[Supplied] = ()  # further circuits from the user's own method
+    show_progress: Callable[[dict[str, pd.DataFrame]], None] = lambda tables: None  # those so far
 
     def settled(self) -> "Study[Chosen]":
         """With the number that `--threshold auto` stands for, in a run that uses one."""

@@ -18,8 +18,7 @@ from .recent import nbytes, recall
 
 Profile = dict[Site, Float[Tensor, "slot d"]]
 
-# What is kept from one unit to the next. Clean runs also stay within two full packs.
-_RUN_BYTES, _ABLATED_BYTES, _PROFILE_BYTES = 1 << 30, 1 << 27, 1 << 29
+_KEPT_PACKS = 5  # full ones, from one unit to the next: by default that holds a task's pool
 
 
 @dataclass
@@ -50,8 +49,8 @@ class Batch:
     def ablated(self, setting: Setting) -> Ablated:
         donors = [setting.donors(self.task, i) for i in self.indices]
         key, make = (self.key, *map(tuple, donors)), partial(self._outputs, donors)
-        size = nbytes(self.run.outputs)
-        return Ablated(self.engine, recall(self.engine, "ablated", key, make, size, _ABLATED_BYTES))
+        size, budget = nbytes(self.run.outputs), self.engine.cache_bytes // 8
+        return Ablated(self.engine, recall(self.engine, "ablated", key, make, size, budget))
 
     @torch.no_grad()
     def _outputs(self, donors: list[list[Tokens]]) -> dict[Site, Rows]:
@@ -95,7 +94,7 @@ def batches(
     """Up to where a prompt and its donor first differ, an ablation changes nothing."""
     prompts = [task.prompts[i] for i in indices]
     settled = [min(_settled(task.prompts[i], s.donors(task, i)) for s in settings) for i in indices]
-    budget = min(_RUN_BYTES, 2 * engine.max_rows * engine.anchor_bytes_per_row)
+    budget = min(engine.cache_bytes, _KEPT_PACKS * engine.max_rows * engine.anchor_bytes_per_row)
     for pack in forcing.answer_packs(engine, prompts, settled, cost=cost):
         key = tuple((m, prompts[m].clean, settled[m], *prompts[m].stems()) for m in pack.members)
         size = _run_bytes(engine, pack)
@@ -150,4 +149,4 @@ def _profile(engine: Engine, donors: tuple[Tokens, ...], stems: tuple[Tokens, ..
 
     shape = engine.shape
     size = 4 * n_slots * shape.n_layers * (shape.n_heads * engine.d_head + shape.d_model)
-    return recall(engine, "profiles", (donors, stems), make, size, _PROFILE_BYTES)
+    return recall(engine, "profiles", (donors, stems), make, size, engine.cache_bytes // 4)

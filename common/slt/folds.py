@@ -38,7 +38,7 @@ class Folds:
         self.engine, self.n_shifts = engine, n_shifts
         self.fold_of, self.n_folds = fold_of, int(fold_of.max()) + 1
         self._shifts = [np.flatnonzero(fold_of % n_shifts == shift) for shift in range(n_shifts)]
-        self._texts = [Prompts([texts.prompts[i] for i in own]) for own in self._shifts]
+        self._texts = [Prompts([texts.prompts[i] for i in own.tolist()]) for own in self._shifts]
         self._shift_of = {
             pack: shift
             for shift, own in enumerate(self._shifts)

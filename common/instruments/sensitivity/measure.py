@@ -23,6 +23,7 @@ MOST_EXACT_EDGES = 48
 
 
 def measure(study: Study[SensitivityOptions]) -> Measured:
+    """What the verdicts rest on comes first, and the long work of the CVs last."""
     options, patcher, n = study.options, study.patcher, study.task.n
     cv_passes = {"exact": len(patcher.names) * 3, "ig-gates": 90}.get(options.cv_method, 16)
     slower = 2 if patcher.nodes == "edges" else 1
@@ -30,9 +31,11 @@ def measure(study: Study[SensitivityOptions]) -> Measured:
     if len(patcher.task.corruptions) < 2:
         name = patcher.task.name
         log.warning(f"{name} has no second corruption, so its share of the variance is undefined")
-    tables = _variation(study)
-    for part in sweep, gap, methods, merits:
+    tables: dict[str, pd.DataFrame] = {}
+    for part in merits, gap, sweep, methods:
         tables |= part.measure(study)
+        study.show_progress(tables)
+    tables = _variation(study) | tables
     return Measured(tables, {"effects": study.discovery.effect_values(patcher.task.discovery)})
 
 
