@@ -53,7 +53,7 @@ def corpus_of(ids, model, folder, batch_size=None):
     path, context = folder / "corpus.jsonl", ids.shape[1]
     path.write_text("\n".join(json.dumps({"input_ids": row}) for row in ids.tolist()))
     engine = model.engine
-    encoder = Encoder(model.tokenizer, None, engine.n_ctx, len(engine.anatomy.unembed.weight))
+    encoder = Encoder(model.tokenizer, None, engine.n_ctx, engine.n_vocab)
     return corpus.load(corpus.find(str(path), None, context, 0), encoder, context, batch_size)
 
 

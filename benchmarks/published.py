@@ -1,13 +1,14 @@
 """Our circuits on GPT-2 small against published ones, and against the goals set for them.
 
-    uv run python benchmarks/published.py [wang] [default] [mask] [edges]
+    uv run python benchmarks/published.py [wang] [default] [mask] [backups] [edges]
 
 wang     the published IOI circuit, scored as Wang et al. and Miller et al. score it: no BOS, heads
          at their named positions, and all else at its mean over the template's ABC prompts
 default  the default circuits of IOI and SVA are faithful on held-out prompts
 mask     `--method mask` on IOI reaches 0.85 by `logit_diff` and by `kl`, with at most 26 heads:
-         the size up to 26 that is nearest to faithful on the discovery prompts, beside the top 26
-         and the circuit at the automatic threshold
+         the largest such circuit that some `--threshold` gives, the size up to 26 that is nearest
+         to faithful on the discovery prompts, the top 26, and the circuit of `--threshold auto`
+backups  the published IOI heads without the backup name movers are incomplete, and are told so
 edges    MIB's CMD on IOI edges is at most 0.03, the published value for EAP-IG
 """
 
@@ -23,10 +24,14 @@ from shared import show, task_of
 from common.allocator import keep_freed_memory
 from common.circuits import Circuit
 from common.engine.loading import Source, load
-from common.inputs import circuit_files
+from common.inputs import circuit_files, pool
+from common.inputs.given import Inputs
 from common.instruments.discovery import Discovery
 from common.instruments.patcher import Patcher
+from common.instruments.sensitivity import merits
 from common.instruments.sensitivity.sweep import mib
+from common.instruments.study import open_study
+from common.options import SensitivityOptions
 from common.patching.ablations import ABLATIONS, Ablation, Setting
 from common.stats.faithfulness import faithfulness, outside, recovered
 from common.stats.intervals import Sample, mean
@@ -53,11 +58,11 @@ def scored(model, task, prompts, setting, circuits):
 
 def as_published(model, circuit, size):
     """With `size` ABC prompts a template. Small sets are scored in several turns."""
-    pool = task_of(model, "ioi", n=TEMPLATES * 100 // 5, bos=False)
+    every = task_of(model, "ioi", n=TEMPLATES * 100 // 5, bos=False)
     count, parts = TEMPLATES * size, []  # each round of 32 prompts holds every template once
     circuits = [circuit, replace(circuit, positions=())]
     for start in range(0, SCORED, count):
-        task = replace(pool, prompts=pool.prompts[start : start + count])
+        task = replace(every, prompts=every.prompts[start : start + count])
         prompts = range(min(count, SCORED - start))
         parts.append(scored(model, task, prompts, Setting("template", "abc"), circuits))
     sample = Sample(np.concatenate(parts), range(SCORED))
@@ -106,11 +111,23 @@ def mask(runner, arguments):
         nested = [Circuit.where(top(found.scores, size)) for size in range(14, 27)]
         tried = faithfulness(found.scored("sizes", found.patcher.task.discovery, nested)).value
         nearest = nested[np.abs(1 - tried).argmin()]
-        circuits = {"up to 26": nearest, "top 26": nested[-1], "auto": found.circuit}
+        priced = next(c for c in found.at(np.geomspace(1e-3, 1, 500).tolist()) if len(c) <= 26)
+        circuits = {"by threshold": priced, "nearest": nearest, "top 26": nested[-1]}
+        circuits["auto"] = found.circuit
         for name, circuit in circuits.items():
             row, f = held_out(found, circuit, ["logit_diff", "kl"])
             row |= {"circuit": name} | f[0].columns("logit_diff") | f[1].columns("kl")
             yield row | {"met": len(circuit) <= 26 and f.value.min() >= 0.85}
+
+
+def backups(runner, _):
+    roles = circuit_files.read(["ioi_wang2022"]).roles
+    circuit = {role: [name for name in roles if roles[name] == role] for role in roles.values()}
+    options = SensitivityOptions(tasks="ioi")
+    supplied = circuit_files.from_object({r: x for r, x in circuit.items() if "backup" not in r})
+    inputs = Inputs([pool.find("ioi")], supplied, [], None)
+    table = merits.measure(open_study(options, inputs, inputs.tasks[0], runner))["29_completeness"]
+    return table[["role", "size", "faithfulness_circuit", "faithfulness_model", "missing"]]
 
 
 def edges(runner, arguments):
@@ -125,7 +142,7 @@ def edges(runner, arguments):
 
 def main():
     keep_freed_memory()  # as the scripts do; peers in this process gain from it too
-    parts = {part.__name__: part for part in (wang, default, mask, edges)}
+    parts = {part.__name__: part for part in (wang, default, mask, backups, edges)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

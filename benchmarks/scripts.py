@@ -3,15 +3,17 @@
     uv run python benchmarks/scripts.py [--jobs llc ap] [--models gpt2] [--inputs sva:40] [--api]
 
 Each job has an empty results folder. Instruments run as scripts, or with --api as Python calls.
+With an input of n prompts, `llc-corpus` has 25 n documents, and `llc-checkpoints` has 40 prompts on
+n / 20 checkpoints.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-from itertools import product
+from itertools import chain, product
 
-from shared import MODELS, ROOT, located, parser, show, timed
+from shared import MODELS, ROOT, checkpoints, corpus_file, located, parser, show, timed
 
 from common.options import flag
 
@@ -23,9 +25,13 @@ SCRIPTS = {
 JOBS = {
     "ap": ("attribute", {"method": "ap"}),
     "ig": ("attribute", {"method": "ig"}),
+    "ig-gates": ("attribute", {}),
     "exact": ("attribute", {"method": "exact"}),
     "llc": ("llc", {}),
-    "llc-head": ("llc", {"components": "L9H1", "n_probes": 16, "method": "ap"}),
+    "llc-head": ("llc", {"components": "L4H1", "n_probes": 16, "method": "ap"}),
+    "llc-mask": ("llc", {"components": "L4H1", "n_probes": 16, "method": "mask"}),
+    "llc-corpus": ("llc", {"components": "L4H1", "scale": "absolute"}),
+    "llc-checkpoints": ("llc", {"components": "L4H1", "n_probes": 16, "method": "ap"}),
     "sensitivity": ("sensitivity", {}),
     "sensitivity-edges": ("sensitivity", {"nodes": "edges"}),
     "resample": ("resample", {}),
@@ -35,12 +41,24 @@ JOBS = {
 }
 
 
+def subject(job, model, source, n):
+    if job == "llc-corpus":
+        return {"model": model, "data": corpus_file(25 * n)}
+    if job == "llc-checkpoints":
+        return {"model": checkpoints(model, n // 20), "tasks": located(source, 40)}
+    return {"model": model, "tasks": located(source, n), "n_prompts": n}
+
+
+def typed(key, value):
+    return [flag(key), *map(str, value if isinstance(value, list) else [value])]
+
+
 def measure(function, keywords, api):
     with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
         keywords = keywords | {"out": out}
         words = ["-c", f"import common; common.{function}(**{keywords!r})"]
         if function in SCRIPTS and not api:
-            words = [SCRIPTS[function], *(f"{flag(key)}={x}" for key, x in keywords.items())]
+            words = [SCRIPTS[function], *chain(*map(typed, keywords, keywords.values()))]
         process = subprocess.Popen([sys.executable, *words], cwd=ROOT, stdout=log, stderr=log)
         (_, status, usage), seconds = timed(os.wait4, process.pid, 0)
         log.seek(0)
@@ -55,8 +73,7 @@ def main():
     arguments = flags.parse_args()
     for (source, n), model, job in product(arguments.inputs, arguments.models, arguments.jobs):
         function, keywords = JOBS[job]
-        subject = {"model": MODELS[model], "tasks": located(source, n), "n_prompts": n}
-        found = measure(function, subject | keywords, arguments.api)
+        found = measure(function, subject(job, MODELS[model], source, n) | keywords, arguments.api)
         show([{"job": job, "model": model, "input": source, "n": n} | found])
 
 

@@ -1,7 +1,7 @@
 """The flow of a run: a study for each task or corpus, the instrument's tables, and storage."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from .instruments.llc.sampler import Sampler
 from .instruments.llc.trajectory import Trajectory
 from .instruments.resample import measure as resample
 from .instruments.sensitivity import measure as sensitivity
-from .instruments.study import Measured, Study, open_study, runner_for, source_of
+from .instruments.study import Measured, Study, open_study, places_of, runner_for, source_of
 from .instruments.task_check import task_table
 from .options import LLCOptions, Options
 from .storage.runs import Store, StoredRun
@@ -27,7 +27,7 @@ from .storage.top_level import TopLevel
 from .verdicts.early import EarlyVerdicts
 from .verdicts.evidence import shown_tables
 from .work import series
-from .work.runner import Places, Runner
+from .work.runner import Runner
 
 _MEASURES: dict[str, Callable[[Study[Any]], Measured]] = {
     "llc": llc.measure,
@@ -120,8 +120,7 @@ def _over_checkpoints(
 ) -> Iterator[StoredRun]:
     """The last checkpoint gets a run like any other. The others then repeat its chains."""
     *earlier, last = options.checkpoints
-    places = Places(**{spec.name: getattr(options, spec.name) for spec in fields(Places)})
-    with series.open_series(places, store.root / "units") as checkpoints:
+    with series.open_series(places_of(options), store.root / "units") as checkpoints:
         runs, build = _on_the_last(checkpoints, last, inputs, documents)
         units = [run.trajectory.units for run in runs]
         abouts, results = checkpoints.run(list(map(source_of, earlier)), units, build)

@@ -34,10 +34,10 @@ def test_a_wrong_backward_pass_is_found(monkeypatch):
 @pytest.mark.parametrize("fast", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
 def test_the_bytes_of_a_weight_are_those_that_a_product_keeps(stored, fast):
-    linear, x = Linear(torch.randn(64, 64).to(stored), None, fast), torch.randn(1, 3, 64)
+    linear, x = Linear(torch.randn(2048, 2048).to(stored), None, fast), torch.randn(1, 3, 2048)
     linear(x.clone().requires_grad_(), (x, linear(x))).sum().backward()
     kept = sum(w.numel() * w.element_size() for w in [linear.weight, *linear._prepared.values()])
-    assert kept == 64 * 64 * memory.bytes_per_weight(CPU, stored, fast)
+    assert kept == 2048**2 * memory.bytes_per_weight(CPU, stored, fast)
 
 
 def test_a_model_that_cannot_fit_is_refused_from_its_config(tmp_path):

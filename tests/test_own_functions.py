@@ -115,7 +115,9 @@ def test_stability_is_decided_for_the_users_method(audit):
     assert found["35_resample_complement"]["jaccard"].item() == 1
     found = common.sensitivity(**audit | {"no_report": False}, method=steady)
     assert answer(found, "stable across thresholds") == "inapplicable"
-    assert "steady()" in (audit["out"] / "report.html").read_text()
+    page = (audit["out"] / "report.html").read_text()
+    assert "steady()" in page
+    assert "effect (ig-gates)" in page  # the function gives no effects
 
     found = common.resample(**audit, method=fickle, n_subsets=10)
     assert answer(found, "stable across prompts") == "no"

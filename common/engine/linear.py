@@ -11,7 +11,7 @@ from . import private
 
 Anchor = tuple[Tensor, Tensor]  # a layer's input and output in a float32 run
 
-# A weight of this size is kept in every layout that a CPU asks for, which spares a float32 run 15%.
+# Up to this size, a CPU also keeps a weight's layout for the float32 run, which spares that 10%.
 _SMALL = 3_000_000
 
 
@@ -79,7 +79,7 @@ class Linear:
         if self.centre and dtype != torch.float32:
             weight = weight - weight.mean(0, dtype=torch.float32)
         weight = (weight.T if transposed else weight).to(dtype)
-        small = weight.numel() <= _SMALL and _has_onednn(weight.device)
+        small = self.weight.dtype == dtype and weight.numel() <= _SMALL and weight.is_cpu
         if not (self.keeps(dtype) or small):
             return weight
         if _has_onednn(weight.device):

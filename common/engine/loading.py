@@ -93,7 +93,7 @@ def load(source: Source, device: str | None = None) -> Iterator[Model]:
         with running(config_of(bridge), where):
             engine = _checked_engine(opened, not source.float32 and has_fast_bf16(where))
         given = (x for x in (tokenizer_of(source), opened.tokenizer) if x is not None)
-        tokenizer = next(given, None) or id_tokenizer(len(engine.anatomy.unembed.weight))
+        tokenizer = next(given, None) or id_tokenizer(engine.n_vocab)
         yield Model(engine, tokenizer, opened.commit)
 
 

@@ -28,6 +28,7 @@ class Engine:
         self.d_head = len(self.layers[0].linears["q"].weight) // cfg.n_heads
         self.n_kv_heads = len(self.layers[0].linears["k"].weight) // self.d_head
         self.n_ctx: int = cfg.n_ctx
+        self.n_vocab = len(anatomy.unembed.weight)
         self.fast = anatomy.unembed.fast  # the precision of differences and gradients
         weights = [linear.weight for layer in self.layers for linear in layer.linears.values()]
         self.anchor_bytes_per_row = 4 * sum(sum(weight.shape) for weight in weights)

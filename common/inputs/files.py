@@ -1,6 +1,7 @@
 """Finding and opening the files that users name."""
 
 import tomllib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ _PACKAGE = Path(__file__).parents[1]
 _TASKS = _PACKAGE / "tasks" if (_PACKAGE / "tasks").is_dir() else _PACKAGE.parent / "tasks"
 
 
+@cache
 def built_in(section: str) -> dict[str, Path]:
     """Files in `tasks/` by name: tasks have a `templates` section, and circuits `roles`."""
     return {path.stem: path for path in sorted(_TASKS.glob("*.toml")) if section in read_toml(path)}

@@ -27,7 +27,7 @@ class OwnMetric(Function):
         """Gives it its rows, and refuses a function whose result has the wrong form."""
         self._place, self._rows = {prompt: i for i, prompt in enumerate(prompts)}, rows
         some = rows.iloc[:_PROBED]
-        shape = len(some), len(engine.anatomy.unembed.weight)
+        shape = len(some), engine.n_vocab
         logits = torch.randn(shape, generator=torch.Generator().manual_seed(0))
         self._probed = self._values(logits.to(engine.device), some).tolist()
 

@@ -27,7 +27,7 @@ def load_prompts(
     engine, nodes = runner.engine, options.nodes or "heads"
     tokenizer, expects = runner.model.tokenizer, partial(_expects, runner)
     bos = None if options.no_bos else first_token(tokenizer, engine.anatomy.config)
-    encoder = Encoder(tokenizer, bos, engine.n_ctx, len(engine.anatomy.unembed.weight))
+    encoder = Encoder(tokenizer, bos, engine.n_ctx, engine.n_vocab)
     seen = pool.load_all(discovery, encoder, options.seed, expects) if discovery else None
     barred = seen.prompts if seen else ()
     task = pool.load(

@@ -155,9 +155,12 @@ def source_of(options: Options) -> Source:
     return Source(options.model, options.revision, options.dtype, options.float32, None, tokenizer)
 
 
+def places_of(options: Options) -> Places:
+    return Places(**{spec.name: getattr(options, spec.name) for spec in fields(Places)})
+
+
 def runner_for(options: Options, units: Path | None) -> AbstractContextManager[Runner]:
-    places = Places(**{spec.name: getattr(options, spec.name) for spec in fields(Places)})
-    return open_runner(source_of(options), places, units)
+    return open_runner(source_of(options), places_of(options), units)
 
 
 def open_study(options: Chosen, inputs: Inputs, file: TaskFile, runner: Runner) -> Study[Chosen]:

@@ -106,7 +106,7 @@ def batches(
 
 def _run_bytes(engine: Engine, pack: Pack) -> int:
     """With the two rows of the vocabulary that `kl` adds for each answer row."""
-    vocabulary = 2 * 4 * len(engine.anatomy.unembed.weight)
+    vocabulary = 2 * 4 * engine.n_vocab
     return pack.n_rows * engine.anchor_bytes_per_row + pack.n_answers * vocabulary
 
 

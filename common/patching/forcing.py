@@ -85,7 +85,7 @@ def packs(
 
 def _added_cost(engine: Engine, length: int, stems: Stems) -> float:
     """In usual rows. An answer row also holds the vocabulary, a few times over as a row does."""
-    vocabulary = 4 * len(engine.anatomy.unembed.weight) / engine.anchor_bytes_per_row
+    vocabulary = 4 * engine.n_vocab / engine.anchor_bytes_per_row
     return len(stems) * (1 + vocabulary) + _GRID_COST * length * (len(_longest(stems)) - 1)
 
 

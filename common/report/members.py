@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .. import components
+from ..options.shared import EFFECT_METHODS
 from ..stats.chains import USABLE
 from ..storage.runs import StoredRun
 from ..storage.tables import to_csv
@@ -59,13 +60,13 @@ def run_of(evidence: Evidence, stem: str) -> StoredRun:
 
 
 def effect_method(evidence: Evidence, stem: str) -> str:
-    """How this table's `effect` was measured. A mask has none, so another method stands in."""
+    """How this table's `effect` was measured. Another method stands in for one that has none."""
     run = run_of(evidence, stem)
     method = run.manifest["options"]["method"]
     if method == "mask" and run.manifest["format"] == 1:
         other = "exact" if evidence.claim.metric == "kl" else "ap"
         return "ig" if evidence.claim.corruption else other
-    return "ig-gates" if method == "mask" else method
+    return method if method in EFFECT_METHODS else "ig-gates"
 
 
 def circuit_of(evidence: Evidence) -> list[str]:

@@ -34,16 +34,16 @@ def _base64(content: bytes | str) -> str:
 
 
 def build(store: Store) -> Path:
-    if not store.runs():
+    if not store.runs():  # before the lock, which would make the folder
         raise AuditError(
             f"{store.root} has no finished runs; run llc, sensitivity or resample first"
         )
     with store.lock():
         top, runs = TopLevel(store.root), store.runs()
         top.require_free([REPORT])
-        if any(evidence.damaged for evidence in by_claim(runs)):
-            top.publish(shown_tables(runs))
         found = sorted(by_claim(runs), key=lambda e: (bool(e.superseded_by), e.last.subject))
+        if any(evidence.damaged for evidence in found):
+            top.publish(shown_tables(runs))
         sections = [_section(evidence, top) for evidence in found]
         unreadable = [run.name for run in runs if isinstance(run, Unreadable)]
         page = template("page.html").render(sections=sections, unreadable=unreadable)

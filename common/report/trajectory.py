@@ -5,7 +5,7 @@ import pandas as pd
 
 from ..stats.chains import USABLE
 from ..verdicts.answers import Tables
-from .findings import some
+from .words import some
 
 
 def sentences(tables: Tables) -> list[str]:

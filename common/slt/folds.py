@@ -80,7 +80,7 @@ class Folds:
         """
         engine = self.engine
         row = engine.anchor_bytes_per_row * (1 - first_layer / len(engine.layers))
-        answer = 2 * 4 * len(engine.anatomy.unembed.weight)
+        answer = 2 * 4 * engine.n_vocab
         sizes = [row * pack.n_rows + answer * pack.n_answers for pack in self.packs]
         return np.cumsum(sizes) <= engine.cache_bytes
 
@@ -108,7 +108,7 @@ class FreshFolds:
     def batches(self, dealt: Dealt, first_layer: int) -> Iterator[Batch]:
         engine = self.engine
         chain_of, indices = np.nonzero(dealt[:, None] // self.stride == self.fold_of)
-        vocabulary = 4 * len(engine.anatomy.unembed.weight) // engine.anchor_bytes_per_row
+        vocabulary = 4 * engine.n_vocab // engine.anchor_bytes_per_row
         for own in np.unique(chain_of)[:, None] == chain_of if self.apart else [slice(None)]:
             texts = self._texts(indices[own], dealt[chain_of[own]])
             for pack in texts.packs(engine, chain_of[own].tolist(), 1 + vocabulary * self.apart):

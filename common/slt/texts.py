@@ -164,7 +164,7 @@ def texts_of(data: Data, chosen: Sequence[int]) -> Texts:
 def slices(engine: Engine, run: Run) -> Iterator[tuple[slice, Run]]:
     """Equal slices of the answer rows, each with a run that keeps the logits of those alone."""
     n_rows = run.hidden.shape[1]
-    count = min(n_rows, 1 + n_rows * len(engine.anatomy.unembed.weight) // _LOGITS)
+    count = min(n_rows, 1 + n_rows * engine.n_vocab // _LOGITS)
     for index in range(count):
         rows = slice(index * n_rows // count, (index + 1) * n_rows // count)
         yield rows, run.at(rows)

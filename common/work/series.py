@@ -23,7 +23,7 @@ Build = tuple[object, ...]
 
 def build_of(engine: Engine) -> Build:
     """What the checkpoints of one model have in common."""
-    return engine.shape, engine.d_head, engine.n_ctx, len(engine.anatomy.unembed.weight)
+    return engine.shape, engine.d_head, engine.n_ctx, engine.n_vocab
 
 
 class Series:

@@ -31,16 +31,27 @@ _ADVICE_ON_A_CORPUS = chains.ADVICE | {
 }
 
 
+def temperature_of(
+    level: Level, data: Data, work: np.ndarray | None, prompts: Sequence[int]
+) -> tuple[Temperature, dict[str, float]]:
+    """And the columns of the work that it follows from, which the absolute scale leaves empty."""
+    if isinstance(level, Temperature):
+        return level, {"work": math.nan, "work_se": math.nan}
+    assert work is not None
+    found = mean(data, work, prompts)
+    columns = {"work": found.value, "work_se": found.se}
+    return Temperature.relative(level, max(found.value, IDLE)), columns
+
+
 def row_of(
     data: Data, target: Target, level: Level, plan: Plan, prompts: Sequence[int], raw: Result
 ) -> dict[str, Any]:
     row: dict[str, Any] = {"component": target.name, "kind": target.kind}
     row |= asdict(Summary("idle")) | dict.fromkeys(_DETAILS, math.nan)
     row["parts"] = " ".join(map(str, target.parts)) if len(target.parts) > 1 else ""
-    if not isinstance(level, Temperature):
-        work = mean(data, raw["work"], prompts)
-        row |= {"work": work.value, "work_se": work.se, "resolution": level}
-        level = Temperature.relative(level, max(work.value, IDLE))
+    row["resolution"] = math.nan if isinstance(level, Temperature) else level
+    level, of_work = temperature_of(level, data, raw.get("work"), prompts)
+    row |= of_work
     if "losses" in raw:
         draws = Draws.of(raw)
         row |= asdict(chains.summarise(draws, level.gamma, plan.sampler, plan.rel_error))

@@ -1,21 +1,17 @@
 """Every component's curvature, and the quadratic LLC that follows from it. It needs no chains."""
 
-import math
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from ...components import Component
 from ...slt.curvature import gradient_grams
-from ...slt.sampling import Temperature
 from ...slt.work import IDLE
 from ...stats import spectrum
 from ...stats.chains import ADVICE
 from ...work.runner import Runner
 from ..patcher import chunks
-from .data import chosen, mean, unit
-from .rows import Level
+from .data import chosen, unit
+from .rows import Level, temperature_of
 from .sampler import Sampler
 from .work import Work
 
@@ -52,14 +48,9 @@ def measure(
     collisions = np.concatenate([result["collisions"] for result in results])
     rows = []
     for component, gram, chance in zip(every, grams, collisions):
-        row: dict[str, Any] = {"component": str(component), "work": math.nan, "work_se": math.nan}
-        temperature = level
-        if not isinstance(temperature, Temperature):
-            found = mean(data, work[component,], prompts)
-            row |= {"work": found.value, "work_se": found.se}
-            temperature = Temperature.relative(temperature, max(found.value, IDLE))
-        ridge = temperature.gamma / temperature.n_beta
-        rows.append(row | spectrum.summarise(gram, n_probes, chance, ridge))
+        temperature, of_work = temperature_of(level, data, work.get((component,)), prompts)
+        found = spectrum.summarise(gram, n_probes, chance, temperature.gamma / temperature.n_beta)
+        rows.append({"component": str(component), **of_work, **found})
     table = pd.DataFrame(rows).join(effects, on="component")
     table.loc[table["work"] < IDLE, ["llc_quadratic", "llc_quadratic_se"]] = np.nan
     causes = {
