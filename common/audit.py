@@ -10,6 +10,7 @@ import pandas as pd
 from .inputs import corpus
 from .inputs.corpus import CorpusFile
 from .inputs.given import Inputs
+from .inputs.pool import POOL
 from .instruments import manifests
 from .instruments.circuit_summary import circuit_table, saved_files
 from .instruments.llc import measure as llc
@@ -22,6 +23,7 @@ from .instruments.sensitivity import measure as sensitivity
 from .instruments.study import Measured, Study, open_study, places_of, runner_for, source_of
 from .instruments.task_check import task_table
 from .options import LLCOptions, Options
+from .patching.recent import keeping
 from .storage.runs import Store, StoredRun
 from .storage.top_level import TopLevel
 from .verdicts.early import EarlyVerdicts
@@ -95,7 +97,8 @@ def _task_job(study: Study[Any], check: pd.DataFrame) -> _Job:
         study = replace(study, show_progress=EarlyVerdicts(study.task.name, tables))
 
     def measure() -> Measured:
-        measured = _MEASURES[study.options.instrument](study)
+        with keeping(study.patcher.runner.engine, POOL):  # of the default size, if there is room
+            measured = _MEASURES[study.options.instrument](study)
         if skipped := study.task.skipped.items():
             measured.tables["skipped_rows"] = pd.DataFrame(skipped, columns=["row", "reason"])
         return Measured(tables | measured.tables, measured.draws)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from common.patching.divergence import divergence
+from common.engine.divergence import divergence
 
 
 @pytest.mark.parametrize("tokens", [None, torch.tensor([7, 0, 49_999])], ids=["kl", "nll"])

@@ -24,11 +24,12 @@ def test_the_least_recently_used_make_room():
     assert "".join(made) == "abcbzz"
 
 
-def test_a_handle_holds_one_clean_run_between_calls(folder_of):
-    handle = common.load(folder_of(), device="cpu")
-    common.attribute(model=handle, tasks="sva", n_prompts=120, method="ap")
+def test_a_handle_holds_no_runs_after_an_audit(toy):
+    handle = common.load(toy["model"], device="cpu")
+    common.resample(**toy | {"model": handle}, method="ap", n_subsets=10)
     with opened(Source(handle), "cpu") as model:
-        assert len(model.engine.cache["recent"]["clean runs"]) == 1
+        assert "recent" not in model.engine.cache
+        assert model.engine.kept_packs == 2
 
 
 def test_what_is_kept_changes_no_digit_and_spares_the_runs(model_of, monkeypatch):

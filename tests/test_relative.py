@@ -13,6 +13,7 @@ from tokenised import task_of
 import common
 from common.components import parse
 from common.slt.coordinates import whitened_blocks
+from common.slt.cotangents import gaussian, principal
 from common.slt.folds import Folds
 from common.slt.losses import RestrictedLoss
 from common.slt.restriction import n_params
@@ -82,6 +83,40 @@ def test_an_offset_is_as_defined_and_leaves_the_heads_siblings_alone(family, mod
     expected = -np.mean([oracle.metric("kl", q, prompts[0], p) for p, q in zip(before, after)])
     loss = RestrictedLoss(Folds(engine, Prompts(prompts), np.zeros(8, int)), restriction, "kl")
     assert sum(loss(w, np.zeros(1, int))).item() == pytest.approx(expected, rel=2e-3)
+
+
+def test_each_chain_gets_the_loss_of_its_own_fold_in_any_shift(model_of):
+    engine, prompts = model_of().engine, task_of(model_of(), "sva").prompts[:9]
+    (restriction,) = whitened_blocks(engine, [p.clean for p in prompts], [[parse("L1H3")]])
+    loss = RestrictedLoss(Folds(engine, Prompts(prompts), np.arange(9) % 6, 2), restriction, "kl")
+    w = torch.randn(3, loss.size, generator=torch.Generator().manual_seed(0)) / 3
+    for dealt in [4, 0, 2], [3, 5, 1]:
+        for found, own, fold in zip(sum(loss(w, np.array(dealt))), w, dealt):
+            alone = prompts[fold::6]
+            folds = Folds(engine, Prompts(alone), np.zeros(len(alone), int))
+            mean = sum(RestrictedLoss(folds, restriction, "kl")(own[None], np.zeros(1, int)))
+            assert found.item() == pytest.approx(mean.item() * len(alone) * 6 / 9, rel=1e-3)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gemma2"])
+def test_principal_cotangents_beat_gaussian_ones(family, model_of, folder_of):
+    engine, texts = model_of(family).engine, Prompts(task_of(model_of(family), "sva").prompts[:1])
+    run = engine.record(*texts.packs(engine))
+    model = plain(folder_of(family))
+    cap = getattr(model.config, "final_logit_softcapping", None) or 1e4
+
+    def log_q(hidden):
+        return (cap * torch.tanh(model.lm_head(hidden) / cap)).log_softmax(-1)
+
+    hidden = run.hidden[0, 0]
+    exact = torch.autograd.functional.hessian(lambda h: -log_q(hidden).exp() @ log_q(h), hidden)
+    errors = []
+    for kind in principal, gaussian:
+        draws = torch.stack([kind(engine, texts, run, 32, seed)[:, 0] for seed in range(40)])
+        models = draws.mT @ draws / 32
+        assert (models.mean(0) - exact).norm() < 0.2 * exact.norm()
+        errors.append((models - exact).norm(dim=(1, 2)).mean())
+    assert errors[0] < errors[1] / 2
 
 
 def test_a_change_of_basis_changes_the_absolute_llc_and_not_the_relative(toy, tmp_path):

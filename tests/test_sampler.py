@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.integrate import quad
 
+from common.slt.chains import Chains
 from common.slt.estimate import Plan, sample
 from common.slt.posterior import Posterior
 from common.slt.quadratic import Quadratic
@@ -25,10 +26,10 @@ def exact(h):
     return (N_BETA * h / (N_BETA * h + GAMMA)).sum() / 2
 
 
-def estimate(function, shape, plan, seed=0, n_folds=1, model=None):
+def estimate(function, shape, plan, seed=0, n_folds=1, model=None, n_shifts=1):
     """With folds, `function` takes them too."""
     loss = lambda w, folds: [function(w, folds) if n_folds > 1 else function(w)]  # noqa: E731
-    posterior = Posterior(loss, N_BETA, GAMMA, n_folds, model)
+    posterior = Posterior(loss, N_BETA, GAMMA, n_folds, model, n_shifts)
     draws = sample(posterior, shape, plan, torch.Generator().manual_seed(seed))
     return summarise(draws, GAMMA, plan.sampler, plan.rel_error)
 
@@ -129,10 +130,12 @@ def test_walls_are_found_under_minibatches_and_named_where_the_budget_is_short()
     assert runs[0].llc == pytest.approx(truth, abs=3 * runs[0].llc_se)
 
 
+@pytest.mark.parametrize("n_shifts", [1, 2])
 @pytest.mark.parametrize("error", [0, 0.3], ids=["right model", "wrong model"])
-def test_a_quadratic_model_makes_a_stiff_loss_cheap_and_leaves_its_llc_alone(error):
+def test_a_quadratic_model_makes_a_stiff_loss_cheap_and_leaves_its_llc_alone(error, n_shifts):
     """Each fold has directions of its own, up to 3,000 times as stiff as the localisation."""
-    generator, fold_of = torch.Generator().manual_seed(0), torch.arange(64) % 8
+    generator, n_folds = torch.Generator().manual_seed(0), 8 * n_shifts
+    fold_of = torch.arange(64) % n_folds
     rows = torch.randn(64, 200, generator=generator) * torch.logspace(0.6, -2, 64)[:, None]
     stiffness = torch.linalg.svdvals(rows) ** 2
     truth = float((stiffness / (1 + stiffness)).sum()) / 2
@@ -140,14 +143,33 @@ def test_a_quadratic_model_makes_a_stiff_loss_cheap_and_leaves_its_llc_alone(err
 
     def loss(w, folds):
         own = fold_of == torch.as_tensor(folds)[:, None]
-        return GAMMA / N_BETA * 8 * (own * (w @ rows.T) ** 2).sum(1) / 2
+        return GAMMA / N_BETA * n_folds * (own * (w @ rows.T) ** 2).sum(1) / 2
 
-    runs = [estimate(loss, (8, 200), Plan(max_steps=300), seed, 8, model) for seed in range(30)]
+    plan = Plan(max_steps=300)
+    runs = [estimate(loss, (8, 200), plan, seed, n_folds, model, n_shifts) for seed in range(30)]
     assert np.mean([run.llc for run in runs]) == pytest.approx(truth, rel=0.03 if error else 1e-3)
     if error:
         assert {run.status for run in runs} == {"ok"}
         assert np.mean([run.llc_lo <= truth <= run.llc_hi for run in runs]) >= 0.9
-    assert estimate(loss, (8, 200), Plan(max_steps=300), n_folds=8).status not in USABLE
+    assert estimate(loss, (8, 200), plan, n_folds=n_folds).status not in USABLE
+
+
+def test_a_move_that_was_undone_makes_no_jump_on_a_quadratic():
+    """Each fold has a level of its own, so two ends on different folds would look like a wall."""
+
+    def loss(w, folds):
+        assert sorted(folds) == list(range(folds[0] % 2, 16, 2))  # one whole shift
+        return [(w**2).sum(1) / 20 + torch.as_tensor(folds) / 30 + 100 * (w[:, 0] > 0.12)]
+
+    posterior, generator = Posterior(loss, N_BETA, GAMMA, 16, n_shifts=2), torch.Generator()
+    chains = Chains(posterior, torch.zeros(8, 5), "corrected", 4e-3, generator.manual_seed(0))
+    chains.watching = True
+    for _ in range(60):
+        chains.move(4e-3)
+    draws = chains.draws(1)
+    assert draws.tamed.sum() > 5
+    assert np.isfinite(draws.jumps).mean() > 0.8
+    assert np.nanmax(np.abs(draws.jumps)) < 1e-3
 
 
 def test_a_one_dimensional_quartic_matches_quadrature():

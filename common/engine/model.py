@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..components import Shape
 from .anatomy import Anatomy
+from .divergence import divergence
 from .edits import Edit, Probe, Recorder, Rows, Run, Site, tail
 from .linear import Anchor
 from .packing import Pack, Tokens, packs, pad
@@ -34,6 +35,7 @@ class Engine:
         self.anchor_bytes_per_row = 4 * sum(sum(weight.shape) for weight in weights)
         self.max_rows = self._rows_that_fit()
         self.cache_bytes = self._room_to_cache()  # for one entry of the cache
+        self.kept_packs = 2  # full ones, whose clean runs wait there for the next unit
         self.cache: dict[str, dict[Any, Any]] = {}  # for callers; dropping it changes no result
 
     def _rows_that_fit(self) -> int:
@@ -193,6 +195,21 @@ class Engine:
         if self.anatomy.logit_cap:
             return self.logits(run, hidden) - self.logits(run, run.hidden)
         return self.anatomy.unembed.rough(hidden - run.hidden, bias=False)
+
+    def divergence(
+        self,
+        run: Run,
+        changes: Float[Tensor, "run answer vocab"],
+        tokens: Int[Tensor, "answer"] | None = None,
+    ) -> Float[Tensor, "run answer"]:
+        """The KL from the run's own output or, given `tokens`, what their log-probabilities lose.
+
+        It overwrites the `changes` of the logits.
+        """
+        logits = self.logits(run, run.hidden)
+        if "p" not in run.vocabulary:
+            run.vocabulary["p"] = logits.softmax(-1)
+        return divergence(logits, run.vocabulary["p"], changes, tokens)
 
     def logits_of(
         self, hidden: Float[Tensor, "run answer d"], tokens: Int[Tensor, "answer token"]

@@ -18,7 +18,8 @@ from .recent import nbytes, recall
 
 Profile = dict[Site, Float[Tensor, "slot d"]]
 
-_KEPT_PACKS = 5  # full ones, from one unit to the next: by default that holds a task's pool
+# What is kept from one unit to the next: for each kept pack, and in all.
+_ABLATED_BYTES, _PROFILE_BYTES = 3 << 24, 1 << 29
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Batch:
     def ablated(self, setting: Setting) -> Ablated:
         donors = [setting.donors(self.task, i) for i in self.indices]
         key, make = (self.key, *map(tuple, donors)), partial(self._outputs, donors)
-        size, budget = nbytes(self.run.outputs), self.engine.cache_bytes // 8
+        size, budget = nbytes(self.run.outputs), self.engine.kept_packs * _ABLATED_BYTES
         return Ablated(self.engine, recall(self.engine, "ablated", key, make, size, budget))
 
     @torch.no_grad()
@@ -94,7 +95,8 @@ def batches(
     """Up to where a prompt and its donor first differ, an ablation changes nothing."""
     prompts = [task.prompts[i] for i in indices]
     settled = [min(_settled(task.prompts[i], s.donors(task, i)) for s in settings) for i in indices]
-    budget = min(engine.cache_bytes, _KEPT_PACKS * engine.max_rows * engine.anchor_bytes_per_row)
+    budget = engine.kept_packs * engine.max_rows * engine.anchor_bytes_per_row
+    budget = min(budget, engine.cache_bytes)
     for pack in forcing.answer_packs(engine, prompts, settled, cost=cost):
         key = tuple((m, prompts[m].clean, settled[m], *prompts[m].stems()) for m in pack.members)
         size = _run_bytes(engine, pack)
@@ -149,4 +151,4 @@ def _profile(engine: Engine, donors: tuple[Tokens, ...], stems: tuple[Tokens, ..
 
     shape = engine.shape
     size = 4 * n_slots * shape.n_layers * (shape.n_heads * engine.d_head + shape.d_model)
-    return recall(engine, "profiles", (donors, stems), make, size, engine.cache_bytes // 4)
+    return recall(engine, "profiles", (donors, stems), make, size, _PROFILE_BYTES)

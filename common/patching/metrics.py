@@ -49,18 +49,8 @@ class Readout:
     def changes(self) -> Float[Tensor, "run answer vocab"]:
         """Of the logits, from the unedited model's."""
         if "logits" in vars(self):
-            return self.logits - self.full_logits
+            return self.logits - self.engine.logits(self.full, self.full.hidden)
         return self.engine.logit_changes(self.full, self.hidden)
-
-    @property
-    def full_logits(self) -> Float[Tensor, "1 answer vocab"]:
-        return self.engine.logits(self.full, self.full.hidden)
-
-    @property
-    def full_probs(self) -> Float[Tensor, "1 answer vocab"]:
-        if "p" not in self.full.vocabulary:
-            self.full.vocabulary["p"] = self.full_logits.softmax(-1)
-        return self.full.vocabulary["p"]
 
     def mean_logit(self, side: str) -> Values:
         """Over the `correct` or the `incorrect` answers, up to a shift common to both.
@@ -135,9 +125,7 @@ def log_prob(out: Readout) -> Values:
 
 def kl(out: Readout) -> Values:
     """-KL(p || q), p being the full model and q this run."""
-    from .divergence import divergence
-
-    return out.over_the_answer(-divergence(out.full_logits, out.full_probs, out.changes))
+    return out.over_the_answer(-out.engine.divergence(out.full, out.changes))
 
 
 METRICS = {"logit_diff": logit_diff, "prob_diff": prob_diff, "log_prob": log_prob, "kl": kl}

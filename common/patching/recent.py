@@ -1,6 +1,7 @@
 """Results that the next unit of work is likely to need again, within a budget of memory."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -24,11 +25,15 @@ def recall(
     return entry[0]
 
 
-def release(engine: Engine) -> None:
-    """Between two calls, a user's process holds only the latest of each kind."""
-    for known in engine.cache.get("recent", {}).values():
-        for key in list(known)[:-1]:
-            del known[key]
+@contextmanager
+def keeping(engine: Engine, packs: int) -> Iterator[None]:
+    """For work that returns to the same prompts again and again."""
+    usual, engine.kept_packs = engine.kept_packs, packs
+    try:
+        yield
+    finally:
+        engine.kept_packs = usual
+        engine.cache.pop("recent", None)
 
 
 def nbytes(tensors: Mapping[Any, Tensor]) -> int:

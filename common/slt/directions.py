@@ -59,14 +59,22 @@ def _find(
     n_groups = int(group_of.max()) + 1
     one_probe = 2 * n_groups * np.cumsum([max(1, n_params(each)) for each in restrictions])
     n_probes = int(np.clip(_BYTES // one_probe[0], 2, N_PROBES))
-    restrictions = restrictions[: max(1, np.sum(one_probe * N_PROBES <= engine.cache_bytes))]
-    draws = [
-        torch.zeros(n_groups, n_probes, n_params(each), dtype=torch.bfloat16, device=engine.device)
-        for each in restrictions
-    ]
+    restrictions = restrictions[: max(1, np.sum(one_probe * N_PROBES <= engine.cache_bytes // 2))]
+    sizes = [n_groups * n_probes * n_params(each) for each in restrictions]
+    parts = _zeros(engine, sum(sizes)).split(sizes)
+    draws = [x.view(n_groups, n_probes, len(x) // n_groups // n_probes) for x in parts]
     for probe, index, g in probes(engine, texts, group_of, restrictions, principal, n_probes, seed):
         draws[index][:, probe] += g
     return list(zip(restrictions, draws))
+
+
+def _zeros(engine: Engine, size: int) -> Tensor:
+    """In the same memory each time: glibc seldom finds room for a large tensor in a freed one."""
+    room = engine.cache.setdefault("room for probes", {})
+    if len(room.get("flat", ())) < size:
+        room.clear()
+        room["flat"] = torch.empty(size, dtype=torch.bfloat16, device=engine.device)
+    return room["flat"][:size].zero_()
 
 
 def _strongest(draws: Float[Tensor, "probe weight"]) -> Float[Tensor, "direction weight"]:

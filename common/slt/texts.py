@@ -17,7 +17,6 @@ from ..engine.model import Engine
 from ..engine.packing import Pack
 from ..inputs.corpus import Corpus
 from ..inputs.task import Prompt, Task, Tokens
-from ..patching.divergence import divergence
 from ..patching.forcing import answer_packs
 from ..patching.metrics import Readout, kl, log_prob
 
@@ -176,5 +175,4 @@ def _with(out: Readout, logits: Tensor) -> Readout:
 
 
 def _by_row(out: Readout, following: Int[Tensor, "answer"], kind: str) -> Float[Tensor, "1 answer"]:
-    tokens = following if kind == "nll" else None
-    return divergence(out.full_logits, out.full_probs, out.changes, tokens)
+    return out.engine.divergence(out.full, out.changes, following if kind == "nll" else None)

@@ -17,7 +17,6 @@ from ..engine.linear import has_fast_bf16
 from ..engine.loading import Model, Source, find_device
 from ..engine.model import Engine
 from ..errors import AuditError
-from ..patching import recent
 from ..storage.units import Result, UnitStore
 from .units import Unit
 from .versions import code_version
@@ -113,7 +112,6 @@ def open_runner(
         raise AuditError(f"work on several devices or on a cluster needs the extra `{extra}`")
     with ExitStack() as stack:
         model = stack.enter_context(opened(source, "cpu" if spread else str(device)))
-        stack.callback(recent.release, model.engine)
         if remote or (spread and device.type != "cpu"):  # the workers' hardware is not this model's
             mixed = not source.float32 and (remote or has_fast_bf16(device))
         else:

@@ -20,7 +20,7 @@ def measure(study: Study[LLCOptions]) -> Measured:
     options, task, runner = study.options, study.task, study.patcher.runner
     sampler = Sampler(task, options, of_study(study))
     runs = len(levels_of(options, task.n)) + 3 * options.robustness
-    each = 6 if options.scale == "relative" else 12
+    each = 4 if options.scale == "relative" else 12
     study.announce(task.n * (each * len(sampler.targets) * runs + 120))
     nodes = all_nodes(runner.engine, study.patcher.nodes)
     return _measure(runner, sampler, nodes, _effects(study), members_of(study))

@@ -18,7 +18,7 @@ def divergence(
     changes: Float[Tensor, "run answer vocab"],
     tokens: Int[Tensor, "answer"] | None = None,
 ) -> Float[Tensor, "run answer"]:
-    """KL(p || q) or, given `tokens`, their log p - log q. It overwrites `changes`."""
+    """KL(p || q) or, given `tokens`, their log p - log q."""
     return _Divergence.apply(changes, logits, p, tokens)
 
 
