@@ -9,7 +9,8 @@ The corpus is Python's own reference (`pydoc_data`). The cases are heads of GPT-
 Our time is measured, to a standard error of 5% or to --max-steps. The peers' is extrapolated:
 steps are timed at two batch sizes, which gives a fixed cost and a cost for each document, and one
 chain takes a burn-in of 20 steps and then as many as reach our standard error. That count takes
-their draws as independent, so it errs in their favour. With `nll` they do not hold a minibatch
+their draws as independent, so it errs in their favour. It takes a document's variance from our
+draws, which under `kl` read a quarter of its positions. With `nll` they do not hold a minibatch
 against its own baseline, so the spread of the documents' losses adds to their noise, as it does in
 any corpus too large to cycle through. With `kl` they run the trained model too. Their biases are
 not charged to them: plain SGLD's, of 5% or more at this step, and that of rounding in bf16.

@@ -33,7 +33,7 @@ def estimates(engine, task, heads, scale, rel_error, seed):
 def main():
     keep_freed_memory()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("heads", nargs="*", default=["L9H9", "L10H4", "L11H10"])
+    parser.add_argument("heads", nargs="*", default=["L7H6", "L9H9", "L10H4", "L11H10"])
     parser.add_argument("--model", choices=list(MODELS), default="gpt2")
     parser.add_argument("--task", default="ioi")
     parser.add_argument("--scale", choices=["relative", "absolute"], default="relative")

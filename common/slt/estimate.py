@@ -113,7 +113,9 @@ class _Run:
         precise = found.llc_se <= self.plan.rel_error * abs(found.llc)
         if found.status in ("walls", "biased") and self.plan.sampler == "corrected":
             self.setbacks += 1
-            if self.setbacks > 1 and self._spiky() and (exact := self._become_exact()):
+            # A guided chain sees one or two prompts, whose forces differ widely with no wall.
+            patience = 2 if self.posterior.model else 1
+            if self.setbacks > patience and self._spiky() and (exact := self._become_exact()):
                 return exact
             if found.status == "walls":
                 return self._meet_walls(step)
