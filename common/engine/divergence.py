@@ -27,11 +27,8 @@ class _Divergence(torch.autograd.Function):
     def forward(ctx: Any, d: Tensor, logits: Tensor, p: Tensor, tokens: Tensor | None) -> Tensor:
         d = d.detach()
         growth = _beyond_linear(d.sub_(_mean(p, d)[..., None]))
-        total = _mean(p, growth)
-        value = total.log1p()
-        if ctx.needs_input_grad[0] or tokens is not None:
-            drift = _mean(p, d)  # what rounding has left of the mean
-            total, value = total + drift, value if tokens is None else value + drift
+        total, drift = _mean(p, growth), _mean(p, d)  # rounding leaves a little of the mean
+        value, total = (total - drift**2 / 2).log1p(), total + drift
         if ctx.needs_input_grad[0]:  # q - p is this over 1 + total
             growth.add_(d).sub_(total[..., None]).mul_(p)
         run, answer = (~value.isfinite()).nonzero().T  # e^d overflowed
@@ -41,7 +38,7 @@ class _Divergence(torch.autograd.Function):
             value[run, answer] = _mean(p[0, answer], before - after)
             growth[run, answer], total[run, answer] = after.exp() - p[0, answer], 0
         ctx.save_for_backward(growth, total, p, tokens)
-        return value if tokens is None else value - d[:, range(len(tokens)), tokens]
+        return value if tokens is None else value + drift - d[:, range(len(tokens)), tokens]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
