@@ -120,7 +120,7 @@ def relative_chains(
     )
     if isinstance(task, Corpus):  # a quadratic model would have no rows for unseen documents
         (restriction,) = whitened_blocks(engine, texts_of(task, prompts).sequences, [components])
-        loss = RestrictedLoss(_corpus_folds(engine, task, "kl", plan), restriction, "kl")
+        loss = RestrictedLoss(FreshFolds(engine, task, task.fold_of), restriction, "kl")
         return _run(task, loss, temperature, None, N_CHAINS, plan, noise) | {"work": np.array(work)}
     group_of = np.unique(families, return_inverse=True)[1] % _MOST_GROUPS
     n_shifts, n_folds = _shifts_and_folds(len(set(families)))
@@ -183,7 +183,8 @@ def _prompts(task: Task, chosen: Sequence[int]) -> Prompts:
 def _corpus_folds(engine: Engine, corpus: Corpus, loss: str, plan: Plan) -> FreshFolds:
     """A document's KL is about as well known from a quarter of its positions as from all.
 
-    That is not so for `nll`. And a small corpus stays whole, so that the exact kernel fits.
+    That is not so for `nll`. And a small corpus stays whole, so that the exact kernel fits. On the
+    relative scale, where the gradient's noise sets the step, every position is read.
     """
     count = int(corpus.fold_of.max()) + 1
     thins = loss == "kl" and plan.sampler == "corrected" and count >= _MANY_MINIBATCHES
