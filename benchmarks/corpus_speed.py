@@ -22,13 +22,12 @@ import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import corpus_peers as peers
 import numpy as np
 import torch
 from corpus_peers import BURN_IN, GAMMA, N_BETA, STEP
-from shared import show, timed
+from shared import TEXT, show, timed
 from transformers import AutoModelForCausalLM, GPT2Config
 
 from common.components import parse_weights
@@ -41,7 +40,6 @@ from common.slt.sampling import Temperature, absolute_chains
 from common.stats.chains import Draws, summarise
 
 GOAL, BATCH_SIZES = 0.05, (32, 4)  # as published, and one that suits the peers better
-TEXT = " ".join(" ".join(topics.values()).split())
 NO_DROPOUT = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0)
 
 

@@ -24,6 +24,7 @@ USUAL_MODELS = list(MODELS)
 MODELS |= {"distil": "distilgpt2", "instruct": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 INPUTS = [f"{source}:{n}" for n in (40, 400) for source in ("ioi", "sva", "long")]
 LONG_TOKENS = 100
+TEXT = " ".join(" ".join(topics.values()).split())  # Python's own reference
 # Only the tokens from the first corrupted one on can change, so `early` is the harder of the two.
 _STORIES = {
     "long": "{words}. When {} and {} went to the park, {} gave a ball to",
@@ -81,10 +82,10 @@ def _as_chat(text):
 
 
 def corpus_file(n):
-    """n documents of about 128 tokens, from Python's own reference."""
-    text, path = " ".join(" ".join(topics.values()).split()), Path(_SCRATCH.name) / "corpus.txt"
-    starts = np.random.default_rng(0).integers(len(text) - 700, size=n)
-    path.write_text("\n".join(text[start : start + 700] for start in starts))
+    """n documents of about 128 tokens."""
+    path = Path(_SCRATCH.name) / "corpus.txt"
+    starts = np.random.default_rng(0).integers(len(TEXT) - 700, size=n)
+    path.write_text("\n".join(TEXT[start : start + 700] for start in starts))
     return str(path)
 
 
