@@ -11,8 +11,9 @@ from test_long_answers import TASK
 from tiny import make_model, make_native, plain
 from tokenised import task_of
 
+from common import AuditError
 from common.components import parse_weights
-from common.engine import whole
+from common.engine import memory, whole
 from common.engine.loading import Source, load
 from common.inputs.corpus import Corpus
 from common.slt import texts
@@ -257,6 +258,14 @@ def test_parity_with_devinterp(name, restriction, small):
     found = ours(engine, corpus, name, Plan(0.04, 1000, "sgld", 1e-3, "trained"))
     assert their_se < 0.06 * theirs
     assert found.llc == pytest.approx(theirs, abs=3 * np.hypot(found.llc_se, their_se))
+
+
+def test_chains_that_cannot_fit_are_refused_before_the_first_step(small, monkeypatch):
+    monkeypatch.setattr(memory, "_total", lambda _: 100_000)
+    corpus = corpus_of([12] * 8, 8)
+    with pytest.raises(AuditError, match="name smaller --components"):
+        ours(small[0], corpus, "model", Plan())
+    assert ours(small[0], corpus, "L0H1.qk", Plan()).status == "ok"
 
 
 def test_the_error_includes_that_of_the_minibatches(small):

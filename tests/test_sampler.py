@@ -8,6 +8,7 @@ import torch
 from scipy.integrate import quad
 
 from common.slt.chains import Chains
+from common.slt.directions import common_directions
 from common.slt.estimate import Plan, sample
 from common.slt.posterior import Posterior
 from common.slt.quadratic import Quadratic
@@ -154,6 +155,83 @@ def test_a_quadratic_model_makes_a_stiff_loss_cheap_and_leaves_its_llc_alone(err
     assert estimate(loss, (8, 200), plan, n_folds=n_folds).status not in USABLE
 
 
+def rare_walls(steepness, n_folds=240):
+    """A soft bowl and, as for a sharp head on a corpus, minibatches with walls of their own.
+
+    Each has 16, on 48 directions. Gives the loss, and its LLC by quadrature along each direction.
+    """
+    rng = np.random.default_rng(0)
+    axis, sign = rng.integers(48, size=(n_folds, 16)), rng.choice([-1, 1], (n_folds, 16))
+    start, steep = rng.uniform(1, 2.5, axis.shape), steepness * rng.lognormal(0, 1, axis.shape)
+    axis, sign, start, steep = map(torch.as_tensor, (axis, sign, start, steep))
+
+    def loss(w, folds):
+        x = w.gather(1, axis[folds]) * GAMMA**0.5
+        walls = steep[folds] * (sign[folds] * x - start[folds]).relu() ** 2 / 2
+        return (w[:, 48:] ** 2).sum(1) / 2 + walls.sum(1).float() / N_BETA
+
+    x, truth = torch.linspace(-7, 7, 2001, dtype=torch.float64), exact(np.ones(80))
+    for own in axis == torch.arange(48)[:, None, None]:
+        wall = (sign[own] * x[:, None] - start[own]).relu() ** 2 @ steep[own] / 2 / n_folds
+        truth += float(torch.softmax(-wall - x**2 / 2, 0) @ wall)
+    return loss, truth
+
+
+def test_intervals_cover_where_a_few_of_many_minibatches_are_far_stiffer():
+    loss, truth = rare_walls(15)
+    runs = [estimate(loss, (4, 128), Plan(), seed, n_folds=240) for seed in range(16)]
+    llc, se, bias = np.mean([(run.llc, run.llc_se, run.step_bias) for run in runs], axis=0)
+    assert truth > 1.25 * exact(np.ones(80))
+    assert sum(run.status == "ok" and run.llc_lo <= truth <= run.llc_hi for run in runs) >= 15
+    assert llc - bias == pytest.approx(truth, abs=3 * se / 4)
+
+
+def test_a_wall_in_one_of_many_minibatches_is_no_cliff():
+    """It is 24 nats high there, and a tenth of a nat in the posterior."""
+
+    def loss(w, folds):
+        return [(w**2).sum(1) / 20 + 0.8 * torch.as_tensor(folds == 7) * (w[:, 0] > 0)]
+
+    posterior = Posterior(loss, N_BETA, GAMMA, 240)
+    draws = sample(posterior, (8, 5), Plan(1e-3, 600), torch.Generator().manual_seed(0))
+    assert (draws.losses > 24).sum() >= 5
+    assert not draws.tamed.any()
+
+
+def test_walls_too_steep_for_the_budget_leave_a_biased_value_whose_interval_covers():
+    loss, truth = rare_walls(300)
+    found = estimate(loss, (4, 128), Plan(step_size=1e-3, max_steps=300), n_folds=240)
+    assert found.status == "biased"
+    assert found.llc_lo < truth < found.llc - 2 * found.llc_se
+
+
+def test_a_model_from_a_sample_serves_minibatches_that_it_has_not_seen():
+    """All share five very stiff directions, and each has a soft one of its own."""
+    generator = torch.Generator().manual_seed(0)
+    shared = torch.randn(5, 300, generator=generator) * 2
+    own = torch.randn(200, 1, 300, generator=generator) / 10
+    sizes = torch.rand(200, 5, 1, generator=generator) + 0.5
+    rows = torch.cat([sizes * shared, own], dim=1)
+    stiffness = torch.linalg.svdvals(rows.flatten(0, 1)) ** 2 / 200
+    truth = float((stiffness / (1 + stiffness)).sum()) / 2
+    probes = torch.randn(32, 8, 6, generator=generator) @ rows[:32] / 32**0.5
+    model = Quadratic(common_directions(probes))
+    torch.testing.assert_close(
+        model.stiffness[-5:].float(), stiffness[:5].flip(0), rtol=0.4, atol=0
+    )
+    # In the sample itself, each minibatch's own direction has a stiffness of 0.1.
+    assert model.stiffness[-6] < 0.03
+
+    def loss(w, folds):
+        return GAMMA / N_BETA * ((rows[folds] @ w[..., None]) ** 2).sum((1, 2)) / 2
+
+    plan = Plan(max_steps=200)
+    runs = [estimate(loss, (4, 300), plan, seed, 200, model) for seed in range(20)]
+    assert {run.status for run in runs} == {"ok"}
+    assert np.mean([run.llc for run in runs]) == pytest.approx(truth, rel=0.04)
+    assert estimate(loss, (4, 300), plan, n_folds=200).status not in USABLE
+
+
 def test_a_move_that_was_undone_makes_no_jump_on_a_quadratic():
     """Each fold has a level of its own, so two ends on different folds would look like a wall."""
 
@@ -248,13 +326,16 @@ def test_chains_that_disagree_are_flagged():
         0,
         False,
         np.nan,
+        1,
     )
     assert summarise(draws, GAMMA, "corrected", 0.1).status == "not mixed"
 
 
 def test_the_step_rule_inverts_the_bias_formula():
-    for seen in Landscape(2.5), Landscape(0.3, exposure=0.5):
-        assert seen.bias(seen.pull_for(0.03)) == pytest.approx(0.03)
+    kappas, shares = np.array([0.3, 2.5, 900]), np.array([2, 0.7, 0.3])
+    for seen in Landscape(kappas, shares), Landscape(kappas, shares, exposure=0.5, damped=True):
+        assert seen.bias(seen.pull_for(0.03, most=1)) == pytest.approx(0.03)
+    assert Landscape(kappas, 0 * shares).pull_for(0.03, most=0.5) == 0.5
 
 
 def test_the_prompt_error_leaves_out_monte_carlo_noise():

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 MOST_DOCUMENTS = 10_000
 DEFAULT_CONTEXT = 128
-_BATCH_POSITIONS = 120  # at least, in a minibatch of the default size
+BATCH_POSITIONS = {"absolute": 120, "relative": 240}  # at least, in a minibatch of the default size
 _SAMPLE_POSITIONS, _SAMPLE_DOCUMENTS = 4000, 16  # at least, in a `Corpus.sample`
 _CHARACTERS = 32  # kept for each token of the context. Ordinary text needs about 4
 
@@ -86,7 +86,13 @@ def find(name: str, n: int | None, context: int | None, seed: int) -> CorpusFile
     return CorpusFile(path, [document for *_, document in sorted(kept, reverse=True)], count)
 
 
-def load(file: CorpusFile, encoder: Encoder, context: int | None, batch_size: int | None) -> Corpus:
+def load(
+    file: CorpusFile,
+    encoder: Encoder,
+    context: int | None,
+    batch_size: int | None,
+    scale: str = "absolute",
+) -> Corpus:
     if context and context > encoder.n_ctx:
         raise AuditError(f"--context is {context:,}, and the model's holds {encoder.n_ctx:,}")
     context = context or min(DEFAULT_CONTEXT, encoder.n_ctx)
@@ -96,7 +102,7 @@ def load(file: CorpusFile, encoder: Encoder, context: int | None, batch_size: in
         raise AuditError(f"{file.path} has fewer than 2 documents with a token to predict")
     if short := len(file.documents) - len(documents):
         log.warning(f"{file.path}: left out {short} document(s) with no token to predict")
-    fold_of = _minibatches([len(tokens) - 1 for tokens in documents], batch_size)
+    fold_of = _minibatches([len(tokens) - 1 for tokens in documents], batch_size, scale)
     return Corpus(file.path.name, documents, fold_of, file.n_in_file, context)
 
 
@@ -111,9 +117,11 @@ def _tokens(document: Document, encoder: Encoder, path: Path) -> Int[np.ndarray,
     return np.array(tokens if begun else (encoder.bos, *tokens), np.int32)
 
 
-def _minibatches(positions: list[int], batch_size: int | None) -> Int[np.ndarray, "document"]:
+def _minibatches(
+    positions: list[int], batch_size: int | None, scale: str
+) -> Int[np.ndarray, "document"]:
     """Each document, the longest first, joins the minibatch with the fewest positions so far."""
-    by_positions = sum(positions) // max(_BATCH_POSITIONS, *positions)
+    by_positions = sum(positions) // max(BATCH_POSITIONS[scale], *positions)
     count = max(1, len(positions) // batch_size if batch_size else by_positions)
     if count < 8:  # fewer than the chains, which must then share them out evenly
         count = 2 ** (count.bit_length() - 1)

@@ -47,7 +47,10 @@ class LLCOptions(Options):
         None, "tokens that a document is cut to (default: 128)", int, least=2, most=1 << 15
     )
     batch_size: int | None = option(
-        None, "documents in a chain's minibatch (default: as many as hold 120 tokens)", int
+        None,
+        "documents in a chain's minibatch (default: as many as hold 120 tokens, or 240 on the "
+        "relative scale)",
+        int,
     )
     components: Sequence[str] = option(
         None,

@@ -61,7 +61,7 @@ class Chains:
 
     def move(self, step: float) -> None:
         if not self.exact:
-            return self._arrive(self.kernel.move(self.point.w, self.point.gradient, step), step)
+            return self._arrive(self.kernel.move(self.point.w, self._force(step), step), step)
         self.point, stayed = metropolis.move(
             self.look, self.point, step, self.posterior.gamma, self.generator
         )
@@ -76,8 +76,16 @@ class Chains:
         """Of all steps, or of the `last` few."""
         columns: list[Any] = [np.array(column).T for column in zip(*self.history[-last:])]
         modelled = self.posterior.model.llc if self.posterior.model else math.nan
-        columns += [first, self.exact, modelled]
+        columns += [first, self.exact, modelled, self.posterior.weight]
         return Draws(*columns)
+
+    def _force(self, step: float) -> Weights:
+        """Of many minibatches, a few are hundreds of times as stiff as the rest."""
+        if self.posterior.weight == 1 or not isinstance(self.kernel, Corrected):
+            return self.point.gradient
+        gamma = self.posterior.gamma
+        damping = self.draws(0, last=5).landscape(gamma).damping(step * gamma / 2)[:, -1:]
+        return self.point.gradient * self.point.gradient.new_tensor(damping)
 
     def _arrive(self, w: Weights, step: float) -> None:
         before, dealt = self.point, self._deal()
@@ -86,7 +94,8 @@ class Chains:
         tamed = fallen = np.zeros(len(w), bool)
         if isinstance(self.kernel, Corrected):
             fallen = self._undo_cliffs(self.kernel, before)
-            jumps[fallen], tamed = np.nan, fallen | self._cap_forces(step)
+            jumps[fallen] = np.nan
+            tamed = fallen | self._cap_forces(step) if self.posterior.weight == 1 else fallen
         self.dealt, self.folds = dealt, np.where(fallen & (self.folds >= 0), self.folds, dealt)
         self._record(self.point.draw, tamed, jumps, step)
 
@@ -131,7 +140,7 @@ class Chains:
         of them, so a chain lands inside about once in a hundred steps, which doubles the mean.
         """
         excess = _array(self.point.potential - self.point.potential.quantile(0.5))
-        fallen = excess > _CLIFF + 20 * np.median(np.abs(excess))
+        fallen = excess > _CLIFF / self.posterior.weight + 20 * np.median(np.abs(excess))
         if fallen.any():
             self.point = before.where(fallen, self.point)
             kernel.turn_around(fallen)

@@ -1,7 +1,7 @@
 """Runs chains until the LLC is precise, with a step that follows the loss's own curvature."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,9 +15,11 @@ from .sgld import normal
 # A step is measured by its pull, step * gamma / 2: the share of w that localisation removes.
 _MAX_PULL = 0.75
 _MAX_GUIDED_PULL = 0.36  # a warm-up of one step cannot vouch for more
+_SHORT_PULL = 0.01  # at which a run takes about 200 steps
 _LARGEST_BIAS = 0.03  # that a step aims at: half the error of the shortest run without a model
 # Total pull after which under 1% of the LLC is left of the start, whatever the spectrum.
 _WARM_UP = {"gaussian": 1.4, "trained": 2.4}
+_SETTLE = 0.7  # total pull after a change of step
 _SPIKY = 5  # times the median force
 _MOST_REJECTED = 0.7  # halving a step spares only 30% of the moves into a wall, so they stay long
 _EXACT_PULL = 15  # the exact kernel is tried if the budget holds this much
@@ -88,17 +90,19 @@ class _Run:
         """Retunes the step after every move, from what the chains have seen lately."""
         plan, pulled = self.plan, 0.0
         needed = _WARM_UP[plan.start]
-        if self.posterior.model:  # the start is then a draw from the model's own posterior
+        if (model := self.posterior.model) and model.is_of_all_folds:
+            # The start is then a draw from the model's own posterior, which is near the true one.
             needed /= 2 if plan.start == "gaussian" else 1
         elif (self.history[0].losses < 0).any():  # away from a minimum the mean has to settle too
             needed *= 2
         while True:
             recent = self.chains.draws(0, last=min((len(self.history) + 1) // 2, 24))
-            # From so few draws, one outlier would set a step that never ends the warm-up.
-            forces = np.minimum(recent.forces, 16 * np.median(recent.forces))
-            seen = Landscape.of(recent.losses, forces, self.gamma, recent.modelled)
+            if recent.weight == 1:  # one outlier would set a step that never ends the warm-up
+                forces = np.minimum(recent.forces, 16 * np.median(recent.forces))
+                recent = replace(recent, forces=forces)
+            seen = recent.landscape(self.gamma)
             # Bias sits in stiff directions, which forget it fast, so early steps may be longer.
-            slack = 4 if pulled < 0.6 * needed and seen.kappa > 1 else 1
+            slack = 4 if pulled < 0.6 * needed and seen.kappa() > 1 else 1
             step = plan.step_size or self._step_for(slack * self.aim, seen)
             pulled += self._pull(step)
             # The move to the first kept draw is the last of the warm-up.
@@ -110,29 +114,40 @@ class _Run:
     def next_step(self, step: float, found: Summary) -> float | None:
         """None once more draws would not help."""
         self.chains.watching &= not self.draws().watched
-        precise = found.llc_se <= self.plan.rel_error * abs(found.llc)
-        if found.status in ("walls", "biased") and self.plan.sampler == "corrected":
+        status, precise = found.status, found.llc_se <= self.plan.rel_error * abs(found.llc)
+        is_short = self.posterior.weight < 1 and self._pull(step) < 1.5 * _SHORT_PULL
+        if status == "biased" and is_short and not precise:
+            status = "imprecise"  # one rare draw can make both, and a shorter step is dear
+        if status in ("walls", "biased") and self.plan.sampler == "corrected":
             self.setbacks += 1
             # A guided chain sees one or two prompts, whose forces differ widely with no wall.
             patience = 2 if self.posterior.model else 1
             if self.setbacks > patience and self._spiky() and (exact := self._become_exact()):
                 return exact
-            if found.status == "walls":
+            if status == "walls":
                 return self._meet_walls(step)
-        if found.status in ("unchecked", "walls") or (
-            found.status == "biased" and self.plan.step_size
-        ):
+        if status == "biased" and not self.plan.step_size:
+            return self._shorten(step)
+        if status in ("unchecked", "walls", "biased"):
             return None if precise else step  # at the user's step, only precision is left to gain
-        if found.status not in ("biased", "not mixed", "imprecise"):
-            return None
+        return self._retune(step, found) if status in ("not mixed", "imprecise") else None
+
+    def _retune(self, step: float, found: Summary) -> float:
         if self.plan.step_size or self.chains.exact or not found.curvature > 0:
             return step
         seen = self.draws().landscape(self.gamma)  # now better known than in the warm-up
-        if found.status != "biased":
-            return min(self.ceiling, max(step / 2, self._step_for(self.aim, seen)))
+        least = step if seen.damped else step / 2
+        return min(self.ceiling, max(least, self._step_for(self.aim, seen)))
+
+    def _shorten(self, step: float) -> float | None:
+        """Starts again. If that cannot fit, a biased value says more than an unfinished run."""
         self.aim, self.ceiling = self.aim / 1.5, step / 1.5
-        step = min(self.ceiling, max(step / 3, self._step_for(self.aim, seen)))
-        self._discard(step, total_pull=0.7)
+        seen = self.draws().landscape(self.gamma)
+        least = min(step / 3, 2 * _SHORT_PULL / self.gamma) if seen.damped else step / 3
+        step = min(self.ceiling, max(least, self._step_for(self.aim, seen)))
+        if self.posterior.passes + (_SETTLE + 1) / self._pull(step) > self.plan.max_steps:
+            return None
+        self._discard(step, total_pull=_SETTLE)
         return step
 
     def _meet_walls(self, step: float) -> float | None:
@@ -157,7 +172,7 @@ class _Run:
         """The exact kernel's step, which suits the ground between walls. None if it cannot fit."""
         draws = self.draws()
         usual = float(np.median(draws.forces))
-        ground = Landscape.of(draws.losses, np.array(usual), self.gamma, draws.modelled)
+        ground = Landscape.of(draws.losses, np.array(usual), self.gamma, draws.modelled, False)
         step = self.plan.step_size or self._step_for(_LARGEST_BIAS, ground)
         moves = (self.plan.max_steps - self.posterior.passes) / self.posterior.folds_in_a_shift
         if moves * self._pull(step) < _EXACT_PULL or moves * len(draws.losses) < MIN_EXACT_DRAWS:
@@ -180,4 +195,10 @@ class _Run:
 
     def _step_for(self, bias: float, seen: Landscape) -> float:
         most = _MAX_GUIDED_PULL if self.posterior.model else _MAX_PULL
-        return 2 * min(seen.pull_for(bias), most) / self.gamma
+        pull = seen.pull_for(bias, most)
+        if seen.damped:
+            # Under a heavy tail the bias falls only as the root of the step, and the error is large
+            # too. So a longer step is tried first, unless it is far off. `summarise` judges it.
+            tried = _SHORT_PULL * (bias / _LARGEST_BIAS) ** 2
+            pull = max(pull, min(tried, seen.pull_for(10 * bias, most)))
+        return 2 * pull / self.gamma

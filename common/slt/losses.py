@@ -23,19 +23,23 @@ class Loss:
 
     def __init__(self, folds: Folds | FreshFolds, kind: str) -> None:
         self.folds, self.engine, self.kind = folds, folds.engine, kind
-        # For each call, rows of a text's index and its loss.
-        self.seen: list[list[Float[np.ndarray, "member 2"]]] = []
+        self._seen: list[list[tuple[np.ndarray, Tensor]]] = []  # by call: texts, and their losses
 
     def __call__(self, w: Weights, dealt: Dealt) -> Parts:
-        self.seen.append([])
+        self._seen.append([])
         return self._parts(w, dealt)
+
+    def by_text(self, call: int) -> Float[np.ndarray, "text 2"]:
+        """Rows of a text's index and its loss."""
+        indices, losses = zip(*self._seen[call])
+        return np.stack([np.concatenate(indices), torch.cat(losses).cpu().numpy()], axis=1)
 
     def _parts(self, w: Weights, dealt: Dealt) -> Parts:
         raise NotImplementedError
 
     def _shares(self, batch: Batch, losses: Float[Tensor, "1 member"]) -> Float[Tensor, "member"]:
         """Of their minibatches' losses, whose mean is L."""
-        self.seen[-1].append(np.stack([batch.indices, losses[0].detach().cpu().numpy()], axis=1))
+        self._seen[-1].append((batch.indices, losses[0].detach()))
         return losses[0] * (self.folds.n_folds / self.folds.stride / len(self.folds.fold_of))
 
 

@@ -15,6 +15,8 @@ Dealt = Int[np.ndarray, "chain"]  # which minibatch each chain sees
 # Parts that add up to each chain's L(w) - L(0) on its minibatch.
 Loss = Callable[[Weights, Dealt], Iterable[Float[Tensor, "chain"]]]
 
+_FEW_FOLDS = 16
+
 
 @dataclass(frozen=True)
 class Point:
@@ -53,6 +55,11 @@ class Posterior:
     @property
     def folds_in_a_shift(self) -> int:
         return self.n_folds // self.n_shifts
+
+    @property
+    def weight(self) -> float:
+        """How much of what one minibatch shows is in U. Among few, it may stand for them all."""
+        return 1 if self.folds_in_a_shift <= _FEW_FOLDS else 1 / self.n_folds
 
     def at(self, w: Weights, folds: Dealt) -> Point:
         if not self.model:

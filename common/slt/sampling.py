@@ -8,12 +8,13 @@ import torch
 from jaxtyping import Int
 
 from ..engine import whole
+from ..engine.memory import require_room_for_chains
 from ..engine.model import Engine
 from ..inputs.corpus import Corpus
 from ..inputs.task import Task
 from ..stats.chains import Draws
 from . import work as working
-from .coordinates import SIGMA, whitened_blocks
+from .coordinates import SIGMA
 from .directions import Components, stiff_directions
 from .estimate import Plan, sample
 from .folds import Folds, FreshFolds
@@ -28,6 +29,9 @@ Arrays = dict[str, np.ndarray]
 
 N_CHAINS = 8
 N_GUIDED_CHAINS = 12  # a quadratic model takes out most of the noise of smaller minibatches
+N_CORPUS_CHAINS = (
+    4  # on the relative scale. Their minibatches' noise sets the step, so those are large
+)
 _LARGE = 1_000_000  # weights, past which the sampler's own arithmetic outweighs the model's
 _MOST_GROUPS = 48
 _MANY_MINIBATCHES, _MOST_STRIDE = 64, 4
@@ -118,16 +122,16 @@ def relative_chains(
         Temperature.relative(resolution, mean),
         generator(engine.device, seed, *components),
     )
-    if isinstance(task, Corpus):  # a quadratic model would have no rows for unseen documents
-        (restriction,) = whitened_blocks(engine, texts_of(task, prompts).sequences, [components])
-        loss = RestrictedLoss(FreshFolds(engine, task, task.fold_of), restriction, "kl")
-        return _run(task, loss, temperature, None, N_CHAINS, plan, noise) | {"work": np.array(work)}
     group_of = np.unique(families, return_inverse=True)[1] % _MOST_GROUPS
-    n_shifts, n_folds = _shifts_and_folds(len(set(families)))
     wanted = [components, *next_in_line]
-    found = stiff_directions(engine, _prompts(task, prompts), group_of, wanted, seed)
-    rows = found.rows.flatten(0, 1) * (temperature.n_beta / temperature.gamma) ** 0.5
-    group_of_row = torch.arange(len(rows), device=rows.device) // found.rows.shape[1]
+    found = stiff_directions(engine, texts_of(task, prompts), group_of, wanted, seed)
+    rows = found.rows * (temperature.n_beta / temperature.gamma) ** 0.5
+    if isinstance(task, Corpus):
+        loss = RestrictedLoss(FreshFolds(engine, task, task.fold_of), found.restriction, "kl")
+        draws = _run(task, loss, temperature, Quadratic(rows), N_CORPUS_CHAINS, plan, noise)
+        return draws | {"work": np.array(work)}
+    n_shifts, n_folds = _shifts_and_folds(len(set(families)))
+    group_of_row = torch.arange(len(rows), device=rows.device) * (group_of.max() + 1) // len(rows)
     model = Quadratic(rows, group_of_row % n_folds)
     folds = _task_folds(engine, _prompts(task, prompts), group_of % n_folds, n_shifts)
     loss = RestrictedLoss(folds, found.restriction, "kl")
@@ -153,17 +157,18 @@ def _run(
     plan: Plan,
     noise: torch.Generator,
 ) -> Arrays:
+    require_room_for_chains(n_chains, loss.size, loss.engine.device)
     n_beta, gamma, folds = temperature.n_beta, temperature.gamma, loss.folds
     posterior = Posterior(loss, n_beta, gamma, folds.n_folds, model, folds.n_shifts)
     draws = sample(posterior, (n_chains, loss.size), plan, noise)
     fields = asdict(draws) | {"n_params": loss.size}
-    if not model:
+    if not (model and model.is_of_all_folds):
         fields |= _by_text(data, loss, draws, n_beta)
     return {name: np.asarray(value) for name, value in fields.items()}
 
 
 def _by_text(data: Data, loss: Loss, draws: Draws, n_beta: float) -> Arrays:
-    steps = [np.concatenate(loss.seen[call - 1]) for call in draws.passes]
+    steps = [loss.by_text(call - 1) for call in draws.passes]
     if isinstance(data, Corpus):
         indices, means = _means(np.concatenate(steps[min(draws.first, len(steps) - 1) :]))
         return {"documents": indices, "by_document": n_beta * means}
@@ -171,7 +176,7 @@ def _by_text(data: Data, loss: Loss, draws: Draws, n_beta: float) -> Arrays:
 
 
 def _means(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The texts among `Loss.seen`, and each one's mean loss."""
+    """The texts among rows of `Loss.by_text`, and each one's mean loss."""
     indices, place = np.unique(seen[:, 0].astype(np.int32), return_inverse=True)
     return indices, (np.bincount(place, seen[:, 1]) / np.bincount(place)).astype(np.float32)
 

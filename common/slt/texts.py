@@ -5,7 +5,7 @@ L is the mean of these.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ _LOGITS = 1 << 23  # in a slice of the answer rows
 
 class Texts(ABC):
     sequences: list[Tokens]  # what the model is given, before any answer
+    key: Hashable  # equal for texts whose whole losses are
 
     @abstractmethod
     def packs(
@@ -108,6 +109,7 @@ class Documents(Texts):
         self.documents, self.mean_positions = documents, mean_positions
         self.stride, self.phases = stride, phases or [0] * len(documents)
         self.sequences = [tuple(tokens[:-1].tolist()) for tokens in documents]
+        self.key = tuple(self.sequences), mean_positions
 
     def packs(
         self, engine: Engine, groups: Sequence[int] | None = None, cost: int = 1

@@ -49,6 +49,7 @@ class Draws:
     first: int
     exact: bool  # the kept steps had a Metropolis test, and `tamed` marks its rejections
     modelled: float  # the LLC of the quadratic model that guided the chains, or NaN
+    weight: float  # `Posterior.weight`
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Draws":
@@ -61,7 +62,7 @@ class Draws:
 
     def landscape(self, gamma: float) -> Landscape:
         losses, forces = self.losses[:, self.first :], self.forces[:, self.first :]
-        return Landscape.of(losses, forces, gamma, self.modelled)
+        return Landscape.of(losses, forces, gamma, self.modelled, self.weight < 1)
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def summarise(draws: Draws, gamma: float, sampler: str, rel_error: float) -> Sum
     lo, hi = lo - widen, hi + (0 if math.isnan(draws.modelled) else widen)
     if draws.exact:  # a wall that none of N draws stood on has a height of about ln N
         hi += math.log(losses.size) / losses.size
-    return Summary(status, llc, se, lo, hi, r_hat, ess, bias, landscape.kappa)
+    return Summary(status, llc, se, lo, hi, r_hat, ess, bias, landscape.kappa())
 
 
 def _biases(draws: Draws, of_the_step: float, pull: float) -> tuple[float, float]:
@@ -132,13 +133,15 @@ def _biases(draws: Draws, of_the_step: float, pull: float) -> tuple[float, float
         return 0, 0
     kept = np.s_[:, draws.first :]
     smooth = of_the_step + abs(draws.losses[kept].mean()) * draws.tamed[kept].mean()
-    jumps, unexplained = draws.jumps[kept], draws.unexplained[kept]
+    # The wall that one of many minibatches has is that much lower in U, and as many more go unseen.
+    weight = draws.weight
+    jumps, unexplained = weight * draws.jumps[kept], weight * draws.unexplained[kept]
     if draws.watched:
-        return smooth, wall_bias_from_jumps(jumps[np.isfinite(jumps)], pull)
+        return smooth, wall_bias_from_jumps(jumps[np.isfinite(jumps)], pull) / weight
     # At worst, all that is not quadratic is a wall. A large LLC also has smooth bends of both
     # signs that add up to several nats, and there only the excess of one sign can tell.
     bends = 0 if math.isnan(draws.modelled) else wall_bias(-unexplained)
-    return smooth, max(0, wall_bias(unexplained) - bends)
+    return smooth, max(0, wall_bias(unexplained) - bends) / weight
 
 
 def prompt_error(losses: Float[np.ndarray, "step prompt"], families: Sequence[int]) -> float:

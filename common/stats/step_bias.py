@@ -7,42 +7,59 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import brentq
 
 
 @dataclass(frozen=True)
 class Landscape:
-    # n_beta h / gamma, averaged over directions by their share of the loss. Along a direction of
-    # curvature h, force = 2 n_beta h loss. Measured on the chains, it includes the minibatches'
-    # noise and what the weights' distance from w0 does to the landscape.
-    kappa: float
-    # Under a quadratic model: how much of an error in the chains' spread reaches the LLC.
-    exposure: float = 0
+    # Each draw's n_beta h / gamma, averaged over directions by their share of its loss. Along a
+    # direction of curvature h, force = 2 n_beta h loss. Measured on the chains, it includes the
+    # minibatches' noise and what the weights' distance from w0 does to the landscape.
+    kappas: np.ndarray
+    shares: np.ndarray  # of the loss, by which they count
+    exposure: float = 0  # under a quadratic model: how much of an error in spread reaches the LLC
+    damped: bool = False  # whether the chains' forces are multiplied by `damping`
 
     @classmethod
     def of(
-        cls, losses: np.ndarray, forces: np.ndarray, gamma: float, modelled: float
+        cls, losses: np.ndarray, forces: np.ndarray, gamma: float, modelled: float, damped: bool
     ) -> "Landscape":
         size = max(float(np.abs(losses).mean()), 1e-30)
         exposure = 0 if math.isnan(modelled) else 0.1 + 2 * abs(losses.mean() - modelled) / size
-        return cls(float(forces.mean()) / (2 * gamma * size), min(exposure, 1))
+        sizes = np.abs(losses).clip(min=max(np.median(np.abs(losses)), 1e-30))
+        return cls(forces / (2 * gamma * sizes), sizes / size, min(exposure, 1), damped)
+
+    def kappa(self, pull: float = 0) -> float:
+        """A step loses the share a kappa / 2 of a force, and a damped one at most all of it."""
+        kept = self.damping(pull)
+        return float(np.mean(self.shares * self.kappas * kept * (2 - kept)))
+
+    def damping(self, pull: float) -> np.ndarray:
+        """Ends each move at the latest where the minibatch's loss would be least."""
+        return 1 / np.maximum(1, self.damped * pull * self.kappas)
 
     def bias(self, pull: float, sampler: str = "corrected") -> float:
         """As a share of the LLC."""
         if sampler == "rmsprop":
             return math.nan
-        if sampler == "sgld":
-            excess, room = pull * (1 + self.kappa), 2 - pull * (1 + self.kappa)
-        else:
-            excess, room = pull * self._noise, 4 - pull * (2 + self.kappa)
+        excess, room = self._excess_and_room(pull, sampler)
         return excess / room if room > 0 else math.inf
 
-    def pull_for(self, bias: float) -> float:
+    def pull_for(self, bias: float, most: float) -> float:
         """The inverse of `bias`, for the corrected sampler."""
-        return 4 * bias / (self._noise + bias * (2 + self.kappa))
 
-    @property
-    def _noise(self) -> float:
-        return self.kappa * (self.exposure or self.kappa / (1 + self.kappa))
+        def surplus(log_pull: float) -> float:
+            excess, room = self._excess_and_room(math.exp(log_pull), "corrected")
+            return excess - bias * room
+
+        ends = math.log(1e-30), math.log(most)
+        return math.exp(brentq(surplus, *ends)) if surplus(ends[0]) < 0 < surplus(ends[1]) else most
+
+    def _excess_and_room(self, pull: float, sampler: str) -> tuple[float, float]:
+        kappa = self.kappa(pull)
+        if sampler == "sgld":
+            return pull * (1 + kappa), 2 - pull * (1 + kappa)
+        return pull * kappa * (self.exposure or kappa / (1 + kappa)), 4 - pull * (2 + kappa)
 
 
 def wall_bias(heights: np.ndarray) -> float:

@@ -53,7 +53,7 @@ def load_corpus(file: CorpusFile, runner: Runner, options: LLCOptions) -> Corpus
     engine, tokenizer = runner.engine, runner.model.tokenizer
     bos = None if options.no_bos else first_token(tokenizer, engine.anatomy.config)
     encoder = Encoder(tokenizer, bos, engine.n_ctx, engine.n_vocab)
-    found = corpus.load(file, encoder, options.context, options.batch_size)
+    found = corpus.load(file, encoder, options.context, options.batch_size, str(options.scale))
     log.info(
         f"{found.name}: {found.n:,} of its {found.n_in_file:,} documents, with "
         f"{found.positions.sum():,} tokens to predict"
