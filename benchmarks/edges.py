@@ -18,12 +18,12 @@ import peers
 from shared import show, task_of, timed
 from transformer_lens.model_bridge import TransformerBridge
 
-from common.allocator import keep_freed_memory
 from common.circuits import FULL, Circuit
 from common.components import names
 from common.engine.loading import Source, load
 from common.patching.ablations import Setting
 from common.patching.scoring import evaluate, gradient_effects
+from common.process import tune_process
 from common.stats.selection import top
 
 SETTING, METRIC = Setting("corrupt", "abc"), ["logit_diff"]
@@ -61,7 +61,7 @@ def auto_circuit(prompts, circuit, tuned):
 
 
 def main():
-    keep_freed_memory()  # as the scripts do; peers in this process gain from it too
+    tune_process()  # as the scripts do; peers in this process gain from it too
     with load(Source("gpt2"), "cpu") as model, load(Source("gpt2", float32=True), "cpu") as wide:
         task, edges = task_of(model, "ioi"), names(model.engine.shape, "edges")
         chosen = [i for i, p in enumerate(task.prompts) if len(p.clean) == 17][:32]

@@ -11,9 +11,9 @@ import argparse
 import numpy as np
 from shared import MODELS, show, task_of
 
-from common.allocator import keep_freed_memory
 from common.components import parse
 from common.engine.loading import Source, load
+from common.process import tune_process
 from common.slt.estimate import Plan
 from common.slt.sampling import Temperature, absolute_chains, relative_chains
 from common.stats.chains import Draws, summarise
@@ -31,7 +31,7 @@ def estimates(engine, task, heads, scale, rel_error, seed):
 
 
 def main():
-    keep_freed_memory()
+    tune_process()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("heads", nargs="*", default=["L7H6", "L9H9", "L10H4", "L11H10"])
     parser.add_argument("--model", choices=list(MODELS), default="gpt2")

@@ -24,10 +24,10 @@ from devinterp.slt.weight_restrictions import create_param_masks
 from shared import MODELS, parser, show, task_of, timed
 from transformers import AutoModelForCausalLM
 
-from common.allocator import keep_freed_memory
 from common.components import parse
 from common.engine.linear import Linear
 from common.engine.loading import Source, load
+from common.process import tune_process
 from common.slt.chains import Chains
 from common.slt.estimate import Plan
 from common.slt.folds import Folds
@@ -204,7 +204,7 @@ def parity(name, engine, prompts, head, steps):
 
 
 def main():
-    keep_freed_memory()  # as the scripts do; peers in this process gain from it too
+    tune_process()  # as the scripts do; peers in this process gain from it too
     flags = parser(__doc__)
     flags.add_argument("--depths", nargs="+", type=float, choices=list(HEADS), default=list(HEADS))
     flags.add_argument("--steps", type=int, default=240, help="to measure the autocorrelation")

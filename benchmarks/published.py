@@ -21,7 +21,6 @@ from pathlib import Path
 import numpy as np
 from shared import show, task_of
 
-from common.allocator import keep_freed_memory
 from common.circuits import Circuit
 from common.engine.loading import Source, load
 from common.inputs import circuit_files, pool
@@ -33,6 +32,7 @@ from common.instruments.sensitivity.sweep import mib
 from common.instruments.study import open_study
 from common.options import SensitivityOptions
 from common.patching.ablations import ABLATIONS, Ablation, Setting
+from common.process import tune_process
 from common.stats.faithfulness import faithfulness, outside, recovered
 from common.stats.intervals import Sample, mean
 from common.stats.selection import top
@@ -141,7 +141,7 @@ def edges(runner, arguments):
 
 
 def main():
-    keep_freed_memory()  # as the scripts do; peers in this process gain from it too
+    tune_process()  # as the scripts do; peers in this process gain from it too
     parts = {part.__name__: part for part in (wang, default, mask, backups, edges)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

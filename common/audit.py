@@ -62,6 +62,7 @@ def run(options: Options, inputs: Inputs, store: Store) -> Iterator[StoredRun]:
                 measured = job.measure()
                 store.add(job.manifest, measured.tables, measured.draws, job.files())
             yield _publish(store, job.manifest["run"])
+        runner.engine.cache.clear()  # a handle lives on, and these can be gigabytes
 
 
 def _publish(store: Store, run: str) -> StoredRun:

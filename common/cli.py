@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, NoReturn
 
-from .allocator import keep_freed_memory
 from .errors import AuditError
 from .options import INSTRUMENTS, Options, flag
+from .process import tune_process
 
 COMMANDS = {
     "llc": "how complex is each component?",
@@ -49,11 +49,11 @@ def script(
     try:
         keywords = _parse(command, description, argv, prog)
         options = kind(**keywords) if kind else None
+        tune_process()
         from . import api
         from .report import terminal
 
         _show_log()
-        keep_freed_memory()
         if options:
             terminal.conclude(*api.run(options), report=not options.no_report)
         elif command == "check":

@@ -59,6 +59,21 @@ def test_circuits_and_effects_match_plain_hooks(family, model_of, folder_of):
             )
 
 
+@pytest.mark.parametrize("family", ["gpt2", "pythia", "gemma2"])
+@pytest.mark.parametrize("kept", [(), (4, 9, 14), (1, 14), (4, 7), (2, 4, 12)])
+def test_a_pass_that_skips_what_is_wholly_ablated_matches_plain_hooks(
+    family, kept, model_of, folder_of
+):
+    """Alone in its pass, a circuit spares the layers that it has no part in."""
+    engine, model, circuit = model_of(family).engine, plain(folder_of(family)), Circuit(kept)
+    task = task_of(model_of(family), "ioi")
+    values = evaluate(engine, task, range(3), "heads+mlps", CORRUPT, [circuit], ["logit_diff"])
+    for found, prompt in zip(values["values"].flatten(), task.prompts):
+        donor = oracle.donated(model, prompt, [prompt.corrupted["abc"]])
+        logits = oracle.ablate(model, prompt, donor, dropped(engine, circuit), 4)
+        assert found == pytest.approx(oracle.metric("logit_diff", logits, prompt), abs=3e-4)
+
+
 def test_every_setting_matches_plain_hooks(model_of, folder_of):
     engine, model, task = model_of().engine, plain(folder_of()), task_of(model_of(), "ioi", n=20)
     every, circuit = settings(task.corruptions), Circuit((2, 4, 6, 13))

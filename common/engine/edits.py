@@ -1,5 +1,6 @@
 """What a forward pass takes and leaves: an intervention, and the record of an unedited run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -25,6 +26,7 @@ class Edit:
     """
 
     first_layer = 0  # everything below it is as in the run that the edit is made around
+    replaced: Mapping[Site, Rows] = {}  # `heads` and `mlp` outputs that need not be computed
 
     def read(self, site: Site, residual: Rows) -> Rows:
         """The stream as the `attention`, the `mlp` or the `logits` read it."""

@@ -66,6 +66,11 @@ class Engine:
         """`cost` is the memory that the caller needs for a row, in usual rows."""
         return packs(sequences, max(1, self.max_rows // cost), self.device, settled, groups, read)
 
+    def bytes_of_run(self, pack: Pack, first_layer: int = 0) -> int:
+        """Its anchors, and the two rows of the vocabulary that a KL adds for each answer row."""
+        row = self.anchor_bytes_per_row * (1 - first_layer / len(self.layers))
+        return int(pack.n_rows * row) + pack.n_answers * 2 * 4 * self.n_vocab
+
     def embed(self, pack: Pack, sequences: Sequence[Tokens]) -> Rows:
         """The live rows' embeddings, for other prompts of the pack's lengths."""
         tokens = torch.tensor(pad(sequences), device=self.device)
@@ -102,33 +107,41 @@ class Engine:
 
         def project(index: int, name: str, x: Rows) -> Rows:
             anchor, linear = anchors.get((index, name)), self.layers[index].linears[name]
-            if anchor and unchanged:  # the product is known, and only its graph is wanted
-                anchor = x, anchor[1]
+            if anchor:  # if nothing has changed the product is known, and only its graph is wanted
+                n_rows = x.shape[1]
+                anchor = x if unchanged else tail(anchor[0], n_rows), tail(anchor[1], n_rows)
             y = linear.rough(x) if run.rough and not anchor else linear(x, anchor)
             return edit.project((index, name), x, y)
 
-        for index, layer in list(enumerate(self.layers))[edit.first_layer :]:
-            n_rows = run.pack.n_answers if layer is self.layers[-1] else x.shape[1]
-            source = edit.read((index, "attention"), x)
+        def attention(index: int, source: Rows, n_rows: int) -> Rows:
             if (index, "q") in anchors and source is run.residuals.get(index):
                 inputs = [anchors[index, name][0] for name in "qkv"]  # nothing has changed so far
             else:
-                normed = layer.attention_norm(source)
+                normed = self.layers[index].attention_norm(source)
                 placed = self._with_positions(run.pack, normed)
                 inputs = [tail(placed, n_rows), placed, normed]
             q, k, v = (project(index, name, each) for name, each in zip("qkv", inputs))
             if all(_is_output(anchors.get((index, n)), y) for n, y in zip("qkv", (q, k, v))):
-                heads = anchors[index, "o"][0]
-            else:
-                k, v = self._all_rows(run, (index, "k"), k), self._all_rows(run, (index, "v"), v)
-                heads = self._attend(index, run.pack, q, k, v)
-            heads = edit.write((index, "heads"), heads)
+                return anchors[index, "o"][0]
+            k, v = self._all_rows(run, (index, "k"), k), self._all_rows(run, (index, "v"), v)
+            return self._attend(index, run.pack, q, k, v)
+
+        # Past the last attention that is computed, no other row can reach an answer.
+        attending = (i for i in range(len(self.layers)) if (i, "heads") not in edit.replaced)
+        last = max(attending, default=0)
+        for index, layer in list(enumerate(self.layers))[edit.first_layer :]:
+            n_rows = run.pack.n_answers if index >= last else x.shape[1]
+            if (heads := edit.replaced.get((index, "heads"))) is None:
+                heads = attention(index, edit.read((index, "attention"), x), n_rows)
+                heads = edit.write((index, "heads"), heads)
             before = tail(x, n_rows)
-            x = layer.add("heads", before, project(index, "o", heads))
+            x = layer.add("heads", before, project(index, "o", tail(heads, n_rows)))
             if self.shape.mlps:
-                source = edit.read((index, "mlp"), before if self.shape.parallel else x)
-                mlp = layer.mlp(layer.mlp_norm(source), partial(project, index))
-                x = layer.add("mlp", x, edit.write((index, "mlp"), mlp))
+                if (mlp := edit.replaced.get((index, "mlp"))) is None:
+                    source = edit.read((index, "mlp"), before if self.shape.parallel else x)
+                    mlp = layer.mlp(layer.mlp_norm(source), partial(project, index))
+                    mlp = edit.write((index, "mlp"), mlp)
+                x = layer.add("mlp", x, tail(mlp, n_rows))
         return self.anatomy.final_norm(edit.read((len(self.layers), "logits"), x))
 
     def streams(self, outputs: dict[Site, Rows]) -> dict[Site, Rows]:

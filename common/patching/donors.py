@@ -99,17 +99,11 @@ def batches(
     budget = min(budget, engine.cache_bytes)
     for pack in forcing.answer_packs(engine, prompts, settled, cost=cost):
         key = tuple((m, prompts[m].clean, settled[m], *prompts[m].stems()) for m in pack.members)
-        size = _run_bytes(engine, pack)
+        size = engine.bytes_of_run(pack)
         run = recall(engine, "clean runs", key, partial(engine.record, pack), size, budget)
         yield Batch(engine, task, [indices[m] for m in pack.members], run, key)
         if size > budget and not keep:
             run.anchors.clear()  # before the next are made: the caller still holds these
-
-
-def _run_bytes(engine: Engine, pack: Pack) -> int:
-    """With the two rows of the vocabulary that `kl` adds for each answer row."""
-    vocabulary = 2 * 4 * engine.n_vocab
-    return pack.n_rows * engine.anchor_bytes_per_row + pack.n_answers * vocabulary
 
 
 def _settled(prompt: Prompt, donors: list[Tokens]) -> int:

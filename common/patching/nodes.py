@@ -47,13 +47,15 @@ class _Patch(Edit):
     def __init__(self, keep: dict[Site, Tensor], ablated: Ablated, n_layers: int) -> None:
         self.keep, self.ablated = keep, ablated
         self.first_layer = min((layer for layer, _ in keep), default=n_layers)
+        dropped = (site for site, k in keep.items() if not (k.requires_grad or k.any()))
+        self.replaced = {site: ablated.outputs[site] for site in dropped}
 
     def write(self, site: Site, output: Rows) -> Rows:
         if site not in self.keep:
             return output
-        keep = tail(self.keep[site], output.shape[1])[..., None]
-        ends = (x.unflatten(-1, (keep.shape[2], -1)) for x in (self.ablated.outputs[site], output))
-        return torch.lerp(next(ends), next(ends), keep).flatten(2)
+        keep, ablated = (tail(x[site], output.shape[1]) for x in (self.keep, self.ablated.outputs))
+        ends = (x.unflatten(-1, (keep.shape[2], -1)) for x in (ablated, output))
+        return torch.lerp(next(ends), next(ends), keep[..., None]).flatten(2)
 
 
 class _Probe(Probe):

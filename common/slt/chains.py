@@ -30,6 +30,24 @@ class Step(NamedTuple):
     passes: int
 
 
+class _Reading(NamedTuple):
+    """All that the host needs of a point, so that a step waits on the device once."""
+
+    potential: np.ndarray
+    loss: np.ndarray
+    draw: np.ndarray
+    force: np.ndarray
+    unexplained: np.ndarray
+
+    @classmethod
+    def of(cls, at: Point) -> "_Reading":
+        force, unexplained = (
+            dot(at.gradient, at.gradient),
+            at.potential - dot(at.w, at.gradient) / 2,
+        )
+        return cls(*_array(torch.stack([at.potential, at.loss, at.draw, force, unexplained])))
+
+
 class Chains:
     """At every step the folds are dealt to the chains afresh.
 
@@ -50,6 +68,7 @@ class Chains:
             if sampler == "corrected"
             else Published(sampler, start, posterior.n_beta, gamma, generator)
         )
+        self.dealer = np.random.default_rng(generator.initial_seed())
         self.watching = False  # for walls, which takes a second pass at each step
         self.exact = False
         self.history: list[Step] = []
@@ -65,7 +84,7 @@ class Chains:
         self.point, stayed = metropolis.move(
             self.look, self.point, step, self.posterior.gamma, self.generator
         )
-        self._record(self.point.loss, stayed, np.zeros(len(stayed)), step)
+        self._record(_Reading.of(self.point), stayed, np.zeros(len(stayed)), step)
 
     def become_exact(self, most_force: float) -> None:
         self.exact, self.folds = True, np.zeros_like(self.folds)
@@ -90,14 +109,15 @@ class Chains:
     def _arrive(self, w: Weights, step: float) -> None:
         before, dealt = self.point, self._deal()
         self.point = self.posterior.at(w, dealt)
-        jumps = self._jumps(before, dealt)
-        tamed = fallen = np.zeros(len(w), bool)
+        jumps, seen = self._jumps(before, dealt), _Reading.of(self.point)
+        fallen = capped = np.zeros(len(w), bool)
         if isinstance(self.kernel, Corrected):
-            fallen = self._undo_cliffs(self.kernel, before)
-            jumps[fallen] = np.nan
-            tamed = fallen | self._cap_forces(step) if self.posterior.weight == 1 else fallen
+            fallen = self._undo_cliffs(self.kernel, before, seen.potential)
+            seen, jumps[fallen] = _Reading.of(self.point) if fallen.any() else seen, np.nan
+            capped = self._cap_forces(step, seen.force)
+            seen = _Reading.of(self.point) if capped.any() else seen
         self.dealt, self.folds = dealt, np.where(fallen & (self.folds >= 0), self.folds, dealt)
-        self._record(self.point.draw, tamed, jumps, step)
+        self._record(seen, fallen | capped, jumps, step)
 
     def _jumps(self, before: Point, dealt: Dealt) -> np.ndarray:
         """Known only from U at both ends of a move, on one minibatch."""
@@ -114,45 +134,36 @@ class Chains:
             return np.zeros_like(self.folds)
         n_chains, n_folds = len(self.folds), self.posterior.folds_in_a_shift
         n_shifts = self.posterior.n_shifts
-        shift = self._shuffled(n_shifts)[0] if n_shifts > 1 else 0
-        return self._shuffled(max(n_chains, n_folds))[:n_chains] % n_folds * n_shifts + shift
+        places = self.dealer.permutation(max(n_chains, n_folds))[:n_chains] % n_folds
+        return places * n_shifts + self.dealer.integers(n_shifts)
 
-    def _shuffled(self, count: int) -> np.ndarray:
-        generator = self.generator
-        return torch.randperm(count, generator=generator, device=generator.device).cpu().numpy()
-
-    def _record(self, losses: Tensor, tamed: np.ndarray, jumps: np.ndarray, step: float) -> None:
-        point, passes = self.point, self.posterior.passes
-        unexplained = _array(point.potential - dot(point.w, point.gradient) / 2)
+    def _record(self, seen: _Reading, tamed: np.ndarray, jumps: np.ndarray, step: float) -> None:
+        losses, passes = seen.loss if self.exact else seen.draw, self.posterior.passes
         self.history.append(
-            Step(
-                _array(losses), self._forces(), self.folds, tamed, unexplained, jumps, step, passes
-            )
+            Step(losses, seen.force, self.folds, tamed, seen.unexplained, jumps, step, passes)
         )
 
-    def _forces(self) -> np.ndarray:
-        return _array(self.point.gradient.norm(dim=1)) ** 2
-
-    def _undo_cliffs(self, kernel: Corrected, before: Point) -> np.ndarray:
+    def _undo_cliffs(self, kernel: Corrected, before: Point, potential: np.ndarray) -> np.ndarray:
         """Takes back moves to where the posterior has no mass, and repeats the draw before.
 
         Some early heads have walls thinner than one step's noise. The gradient gives no warning
         of them, so a chain lands inside about once in a hundred steps, which doubles the mean.
         """
-        excess = _array(self.point.potential - self.point.potential.quantile(0.5))
+        excess = potential - np.median(potential)
         fallen = excess > _CLIFF / self.posterior.weight + 20 * np.median(np.abs(excess))
         if fallen.any():
             self.point = before.where(fallen, self.point)
             kernel.turn_around(fallen)
         return fallen
 
-    def _cap_forces(self, step: float) -> np.ndarray:
+    def _cap_forces(self, step: float, forces: np.ndarray) -> np.ndarray:
         """On such a wall the gradient holds for a tiny distance, yet would fling the chain afar.
 
         An outlying force is cut to what moves it by 3 / sqrt(gamma). A lower cap would leave
         chains lingering on the wall, and hide its curvature from the choice of the step.
         """
-        forces = self._forces()
+        if self.posterior.weight < 1:  # see `_force`
+            return np.zeros(len(forces), bool)
         usual = np.median([*(entry.forces for entry in self.history[-4:]), forces])
         most = max(_OUTLIER * usual, 36 / (step**2 * self.posterior.gamma))
         if (capped := forces > most).any():

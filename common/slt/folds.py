@@ -74,15 +74,12 @@ class Folds:
                 self._runs[pack].vocabulary.clear()
 
     def _fits(self, first_layer: int) -> np.ndarray:
-        """Which packs have room for their anchors, and for two float32 rows of the vocabulary.
+        """Which packs have room for their anchors.
 
         Anchors buy speed, not accuracy. The others run in float32, and memory stays flat.
         """
-        engine = self.engine
-        row = engine.anchor_bytes_per_row * (1 - first_layer / len(engine.layers))
-        answer = 2 * 4 * engine.n_vocab
-        sizes = [row * pack.n_rows + answer * pack.n_answers for pack in self.packs]
-        return np.cumsum(sizes) <= engine.cache_bytes
+        sizes = [self.engine.bytes_of_run(pack, first_layer) for pack in self.packs]
+        return np.cumsum(sizes) <= self.engine.cache_bytes
 
 
 class FreshFolds:

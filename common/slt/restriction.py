@@ -7,6 +7,7 @@ scale. `coordinates.py` has the relative one.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from jaxtyping import Float, Int
@@ -121,7 +122,8 @@ class Offsets(Edit):
         chain_of: Int[Tensor, "row"],
     ) -> None:
         self.first_layer = min(block.site[0] for block in restriction)
-        self.engine, self.n_chains, self.chain_of = engine, len(w), chain_of
+        self.engine = engine
+        self.chains = cache(lambda n_rows: Owners(chain_of[-n_rows:], len(w)))
         # Where each query head has to get a key and a value of its own.
         layers = {b.site[0] for b in restriction if b.own_keys and b.site[1] in ("k", "v")}
         self.ungrouped = {(layer, name) for layer in layers for name in "kv"}
@@ -133,7 +135,7 @@ class Offsets(Edit):
         y = self.engine.ungroup(y) if site in self.ungrouped else y
         if site not in self.offsets:
             return y
-        chains, moved = Owners(self.chain_of[-y.shape[1] :], self.n_chains), y[0].clone()
+        chains, moved = self.chains(y.shape[1]), y[0].clone()
         for block, xi in self.offsets[site]:
             change = (xi @ chains.to_grid(block.inputs(x[0], y[0])).mT).mT
             moved[:, as_slice(block.rows)] += block.outputs(chains.to_rows(change))

@@ -28,7 +28,7 @@ from .texts import Data, Prompts, texts_of
 Arrays = dict[str, np.ndarray]
 
 N_CHAINS = 8
-N_GUIDED_CHAINS = 12  # a quadratic model takes out most of the noise of smaller minibatches
+N_GUIDED_CHAINS = 16  # a quadratic model takes out most of the noise of smaller minibatches
 N_CORPUS_CHAINS = (
     4  # on the relative scale. Their minibatches' noise sets the step, so those are large
 )

@@ -30,7 +30,7 @@ Order = tuple[Unit, tuple]  # with the ticket that says which model it runs on
 TRIES = 3
 _FLAGS = ["--nthreads=1", "--memory-limit=0", "--no-nanny", "--death-timeout=60", "--no-dashboard"]
 _FLAGS += ["--dashboard-address=127.0.0.1:0"]  # Dask opens that port even with nothing to serve
-# As `allocator.keep_freed_memory`, and with one arena, since units run outside the main thread.
+# As `process.tune_process`, and with one arena, since units run outside the main thread.
 _MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1"}
 _DEVICE = "CIRCUIT_AUDIT_DEVICE"
 _loaded: dict[str, Model] = {}

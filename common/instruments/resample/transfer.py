@@ -60,16 +60,18 @@ def ablations(study: Study) -> dict[str, Any]:
     """Held-out faithfulness with the rest resampled, beside mean ablation and random circuits."""
     patcher, circuit, prompts = study.patcher, study.circuit, study.task.heldout
 
-    def scored(ablation: str, circuits: list[Circuit]) -> Sample:
+    def scored(ablation: str, circuits: list[Circuit], metrics: list[str]) -> Sample:
         setting = Setting.of(ablation, patcher.corruption)
-        triples = patcher.triples(ablation, prompts, circuits, setting, [study.options.metric])
-        return patcher.sample(triples[:, :, 0], prompts)
+        triples = patcher.triples(ablation, prompts, circuits, setting, metrics)
+        return patcher.sample(triples[:, :, metrics.index(study.options.metric)], prompts)
 
     random = next(random_circuits(len(circuit), len(patcher.names), patcher.task.seed))
-    resampled = scored("resample", [circuit, *random])
+    resampled = scored("resample", [circuit, *random], [study.options.metric])
     each, average = faithfulness(resampled), contrast(lambda f: f[1:].mean(), resampled)
     average = with_draws(average, each.value[1:])
-    under_mean = faithfulness(scored("mean", [circuit]))[0] if patcher.corruption else UNDEFINED
+    under_mean = UNDEFINED
+    if patcher.corruption:  # under every metric, as script 29 stores it
+        under_mean = faithfulness(scored("mean", [circuit], patcher.metrics))[0]
     return (
         each[0].columns("faithfulness_resample")
         | under_mean.columns("faithfulness_mean")
