@@ -61,6 +61,12 @@ def test_a_corpus_needs_no_task_and_samples_all_heads(toy, data, tmp_path):
     assert "words.txt" in (toy["out"] / "report.html").read_text()
 
 
+def test_two_documents_are_enough_for_every_variant(toy, data):
+    toy |= {"tasks": None, "components": "L2H1", "robustness": True, "resolution": 1}
+    tables = common.llc(**toy, data=data, context=8, n_prompts=2, max_steps=60)
+    assert tables["10_robustness"].filter(like="llc").notna().all(axis=None)
+
+
 def test_a_task_and_a_corpus_stand_side_by_side_at_equal_settings_only(toy, data):
     toy |= {"components": ["L2H1.qk", "L2H1.ov", "embed"], "n_probes": 16, "max_steps": 30}
     toy |= {"threshold": 0.05, "localization": 2000, "n_prompts": 8}

@@ -22,7 +22,7 @@ def tail(x: Float[Tensor, "... row d"], n_rows: int) -> Float[Tensor, "... row d
 class Edit:
     """An intervention. Each method returns its last argument, changed or not.
 
-    Tensors hold several runs of one pack's live rows. The last layer keeps only the answer rows.
+    Tensors hold several runs of one pack's live rows. From the last attention on, only answer rows.
     """
 
     first_layer = 0  # everything below it is as in the run that the edit is made around

@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 
 MOST_DOCUMENTS = 10_000
 DEFAULT_CONTEXT = 128
-BATCH_POSITIONS = {"absolute": 120, "relative": 240}  # at least, in a minibatch of the default size
+_BATCH_POSITIONS = {
+    "absolute": 120,
+    "relative": 240,
+}  # at least, in a minibatch of the default size
 _SAMPLE_POSITIONS, _SAMPLE_DOCUMENTS = 4000, 16  # at least, in a `Corpus.sample`
 _CHARACTERS = 32  # kept for each token of the context. Ordinary text needs about 4
 
@@ -121,7 +124,7 @@ def _minibatches(
     positions: list[int], batch_size: int | None, scale: str
 ) -> Int[np.ndarray, "document"]:
     """Each document, the longest first, joins the minibatch with the fewest positions so far."""
-    by_positions = sum(positions) // max(BATCH_POSITIONS[scale], *positions)
+    by_positions = sum(positions) // max(_BATCH_POSITIONS[scale], *positions)
     count = max(1, len(positions) // batch_size if batch_size else by_positions)
     if count < 8:  # fewer than the chains, which must then share them out evenly
         count = 2 ** (count.bit_length() - 1)

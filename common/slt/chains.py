@@ -41,10 +41,8 @@ class _Reading(NamedTuple):
 
     @classmethod
     def of(cls, at: Point) -> "_Reading":
-        force, unexplained = (
-            dot(at.gradient, at.gradient),
-            at.potential - dot(at.w, at.gradient) / 2,
-        )
+        force = dot(at.gradient, at.gradient)
+        unexplained = at.potential - dot(at.w, at.gradient) / 2
         return cls(*_array(torch.stack([at.potential, at.loss, at.draw, force, unexplained])))
 
 
@@ -95,12 +93,12 @@ class Chains:
         """Of all steps, or of the `last` few."""
         columns: list[Any] = [np.array(column).T for column in zip(*self.history[-last:])]
         modelled = self.posterior.model.llc if self.posterior.model else math.nan
-        columns += [first, self.exact, modelled, self.posterior.weight]
+        columns += [first, self.exact, modelled, self.posterior.wall_share]
         return Draws(*columns)
 
     def _force(self, step: float) -> Weights:
-        """Of many minibatches, a few are hundreds of times as stiff as the rest."""
-        if self.posterior.weight == 1 or not isinstance(self.kernel, Corrected):
+        """Damped where there are many minibatches: a few are then far stiffer than the rest."""
+        if not (self.posterior.has_many_folds and isinstance(self.kernel, Corrected)):
             return self.point.gradient
         gamma = self.posterior.gamma
         damping = self.draws(0, last=5).landscape(gamma).damping(step * gamma / 2)[:, -1:]
@@ -113,7 +111,8 @@ class Chains:
         fallen = capped = np.zeros(len(w), bool)
         if isinstance(self.kernel, Corrected):
             fallen = self._undo_cliffs(self.kernel, before, seen.potential)
-            seen, jumps[fallen] = _Reading.of(self.point) if fallen.any() else seen, np.nan
+            jumps[fallen] = np.nan
+            seen = _Reading.of(self.point) if fallen.any() else seen
             capped = self._cap_forces(step, seen.force)
             seen = _Reading.of(self.point) if capped.any() else seen
         self.dealt, self.folds = dealt, np.where(fallen & (self.folds >= 0), self.folds, dealt)
@@ -150,7 +149,7 @@ class Chains:
         of them, so a chain lands inside about once in a hundred steps, which doubles the mean.
         """
         excess = potential - np.median(potential)
-        fallen = excess > _CLIFF / self.posterior.weight + 20 * np.median(np.abs(excess))
+        fallen = excess > _CLIFF / self.posterior.wall_share + 20 * np.median(np.abs(excess))
         if fallen.any():
             self.point = before.where(fallen, self.point)
             kernel.turn_around(fallen)
@@ -162,7 +161,7 @@ class Chains:
         An outlying force is cut to what moves it by 3 / sqrt(gamma). A lower cap would leave
         chains lingering on the wall, and hide its curvature from the choice of the step.
         """
-        if self.posterior.weight < 1:  # see `_force`
+        if self.posterior.has_many_folds:  # `_force` damps them
             return np.zeros(len(forces), bool)
         usual = np.median([*(entry.forces for entry in self.history[-4:]), forces])
         most = max(_OUTLIER * usual, 36 / (step**2 * self.posterior.gamma))

@@ -102,7 +102,8 @@ def common_directions(
     """
     rows = draws.flatten(0, 1).float() / draws.shape[1] ** 0.5
     gram = (rows @ rows.T).double().cpu().numpy()
-    part_of = np.arange(len(rows)) // draws.shape[1] % _PARTS
+    together = draws.shape[1] if len(draws) > 1 else 1  # a document's rows, unless it is alone
+    part_of = np.arange(len(rows)) // together % _PARTS
     floor, held_out = 1e-9 * gram.trace() + 1e-300, []
     for out in np.unique(part_of)[:, None] == part_of:
         values, vectors = np.linalg.eigh(gram[~out][:, ~out])

@@ -97,7 +97,8 @@ class _Run:
             needed *= 2
         while True:
             recent = self.chains.draws(0, last=min((len(self.history) + 1) // 2, 24))
-            if recent.weight == 1:  # one outlier would set a step that never ends the warm-up
+            # Undamped, one outlier would set a step that never ends the warm-up.
+            if not self.posterior.has_many_folds:
                 forces = np.minimum(recent.forces, 16 * np.median(recent.forces))
                 recent = replace(recent, forces=forces)
             seen = recent.landscape(self.gamma)
@@ -115,7 +116,7 @@ class _Run:
         """None once more draws would not help."""
         self.chains.watching &= not self.draws().watched
         status, precise = found.status, found.llc_se <= self.plan.rel_error * abs(found.llc)
-        is_short = self.posterior.weight < 1 and self._pull(step) < 1.5 * _SHORT_PULL
+        is_short = self.posterior.has_many_folds and self._pull(step) < 1.5 * _SHORT_PULL
         if status == "biased" and is_short and not precise:
             status = "imprecise"  # one rare draw can make both, and a shorter step is dear
         if status in ("walls", "biased") and self.plan.sampler == "corrected":

@@ -57,9 +57,14 @@ class Posterior:
         return self.n_folds // self.n_shifts
 
     @property
-    def weight(self) -> float:
-        """How much of what one minibatch shows is in U. Among few, it may stand for them all."""
-        return 1 if self.folds_in_a_shift <= _FEW_FOLDS else 1 / self.n_folds
+    def has_many_folds(self) -> bool:
+        """As a corpus has. What one of them shows then says little about U."""
+        return self.folds_in_a_shift > _FEW_FOLDS
+
+    @property
+    def wall_share(self) -> float:
+        """Of a wall's height in one minibatch, that which is taken to be in U."""
+        return 1 / self.n_folds if self.has_many_folds else 1
 
     def at(self, w: Weights, folds: Dealt) -> Point:
         if not self.model:

@@ -10,6 +10,7 @@ may be as wrong as it likes: that costs time, and leaves the posterior as it is.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ class Quadratic:
         # (I + K)^(-1/2) = I - G^T C G
         self._c = ((self.vectors / (root * (1 + root))) @ self.vectors.T).float()
 
-    @property
+    @cached_property
     def llc(self) -> float:
         """What the LLC would be if L were Q."""
         return float((self.stiffness / (1 + self.stiffness)).sum()) / 2

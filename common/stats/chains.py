@@ -49,7 +49,7 @@ class Draws:
     first: int
     exact: bool  # the kept steps had a Metropolis test, and `tamed` marks its rejections
     modelled: float  # the LLC of the quadratic model that guided the chains, or NaN
-    weight: float  # `Posterior.weight`
+    wall_share: float  # of a minibatch's wall that is in U. Below 1, forces were damped too
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Draws":
@@ -62,7 +62,7 @@ class Draws:
 
     def landscape(self, gamma: float) -> Landscape:
         losses, forces = self.losses[:, self.first :], self.forces[:, self.first :]
-        return Landscape.of(losses, forces, gamma, self.modelled, self.weight < 1)
+        return Landscape.of(losses, forces, gamma, self.modelled, self.wall_share < 1)
 
 
 @dataclass(frozen=True)
@@ -134,14 +134,14 @@ def _biases(draws: Draws, of_the_step: float, pull: float) -> tuple[float, float
     kept = np.s_[:, draws.first :]
     smooth = of_the_step + abs(draws.losses[kept].mean()) * draws.tamed[kept].mean()
     # The wall that one of many minibatches has is that much lower in U, and as many more go unseen.
-    weight = draws.weight
-    jumps, unexplained = weight * draws.jumps[kept], weight * draws.unexplained[kept]
+    share = draws.wall_share
+    jumps, unexplained = share * draws.jumps[kept], share * draws.unexplained[kept]
     if draws.watched:
-        return smooth, wall_bias_from_jumps(jumps[np.isfinite(jumps)], pull) / weight
+        return smooth, wall_bias_from_jumps(jumps[np.isfinite(jumps)], pull) / share
     # At worst, all that is not quadratic is a wall. A large LLC also has smooth bends of both
     # signs that add up to several nats, and there only the excess of one sign can tell.
     bends = 0 if math.isnan(draws.modelled) else wall_bias(-unexplained)
-    return smooth, max(0, wall_bias(unexplained) - bends) / weight
+    return smooth, max(0, wall_bias(unexplained) - bends) / share
 
 
 def prompt_error(losses: Float[np.ndarray, "step prompt"], families: Sequence[int]) -> float:

@@ -56,9 +56,9 @@ class Landscape:
         return math.exp(brentq(surplus, *ends)) if surplus(ends[0]) < 0 < surplus(ends[1]) else most
 
     def _excess_and_room(self, pull: float, sampler: str) -> tuple[float, float]:
+        if sampler == "sgld":  # which is never damped
+            return pull * (1 + self.kappa()), 2 - pull * (1 + self.kappa())
         kappa = self.kappa(pull)
-        if sampler == "sgld":
-            return pull * (1 + kappa), 2 - pull * (1 + kappa)
         return pull * kappa * (self.exposure or kappa / (1 + kappa)), 4 - pull * (2 + kappa)
 
 
