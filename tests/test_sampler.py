@@ -311,24 +311,24 @@ def test_failures_are_named():
     assert estimate(lambda w: w.sum(1) * np.nan, (8, 2), Plan()).status == "diverged"
 
 
+def drawn(losses, modelled=np.nan):
+    zeros, steps = np.zeros_like(losses, int), np.full(losses.shape[1], 5e-3)
+    draws = Draws(
+        losses, losses**2, zeros, zeros > 0, zeros, zeros, steps, zeros[0], 0, False, modelled, 1
+    )
+    return summarise(draws, GAMMA, "corrected", 0.1)
+
+
 def test_chains_that_disagree_are_flagged():
     losses = np.random.default_rng(0).normal(5, 0.1, (8, 100)) + (np.arange(8) == 3)[:, None]
-    zeros = np.zeros_like(losses, int)
-    draws = Draws(
-        losses,
-        losses,
-        zeros,
-        zeros > 0,
-        zeros,
-        zeros,
-        np.full(100, 5e-3),
-        zeros[0],
-        0,
-        False,
-        np.nan,
-        1,
-    )
-    assert summarise(draws, GAMMA, "corrected", 0.1).status == "not mixed"
+    assert drawn(losses).status == "not mixed"
+
+
+def test_one_flung_chain_is_no_sign_of_a_negative_llc():
+    losses = np.random.default_rng(0).normal(0.5, 0.1, (16, 8))
+    losses[3, 5] = -80
+    assert drawn(losses).status == "negative"
+    assert drawn(losses, modelled=0.5).status == "biased"  # which is repeated at a shorter step
 
 
 def test_the_step_rule_inverts_the_bias_formula():

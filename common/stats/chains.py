@@ -104,8 +104,10 @@ def summarise(draws: Draws, gamma: float, sampler: str, rel_error: float) -> Sum
     landscape = draws.landscape(gamma)
     smooth, walls = _biases(draws, abs(llc) * landscape.bias(pull, sampler), pull)
     tolerated = max(se, rel_error / 2 * abs(llc))  # the interval includes it
+    # A quadratic model goes with a loss that is never negative. A long step has flung a chain afar.
+    flung = llc < 0 and not math.isnan(draws.modelled)
     failures = {
-        "biased": smooth > tolerated,
+        "biased": smooth > tolerated or flung,
         "walls": walls > tolerated,
         "not mixed": not (r_hat < MAX_R_HAT and ess >= MIN_ESS and spans >= 1),
         "negative": llc < 0,
