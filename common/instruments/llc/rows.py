@@ -25,6 +25,8 @@ _DETAILS = (
     *("resolution", "n_beta", "localization", "step_size", "n_steps"),
 )
 _ADVICE_ON_A_CORPUS = chains.ADVICE | {
+    "biased": "the step's bias is too large: raise --batch-size or --max-steps, or lower "
+    "--step-size",
     "walls": "the loss has walls that the steps cannot feel, and the exact sampler reads every "
     "document at each step: lower --n-prompts and raise --max-steps",
     "idle": "it does next to no work on these documents, so it has no relative LLC",
