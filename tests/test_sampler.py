@@ -205,6 +205,22 @@ def test_walls_too_steep_for_the_budget_leave_a_biased_value_whose_interval_cove
     assert found.llc_lo < truth < found.llc - 2 * found.llc_se
 
 
+def test_a_wall_that_no_step_has_felt_counts_as_the_posterior_has_it():
+    """One minibatch in 40 has it. Chains stand on it e^h times too often, h being a few nats."""
+    x = torch.linspace(-7, 7, 4001, dtype=torch.float64)
+    wall = 3 * (x - 0.5).relu() ** 2
+    truth = float(torch.softmax(-wall - x**2 / 2, 0) @ wall)
+
+    def loss(w, folds):
+        walls = 40 * 3 * (w[:, 0] * GAMMA**0.5 - 0.5).relu() ** 2 * torch.as_tensor(folds == 0)
+        return [(walls + 0.5) / N_BETA]
+
+    plan, generator = Plan(1e-6, 1500, step_size=7e-3), torch.Generator().manual_seed(0)
+    draws = sample(Posterior(loss, N_BETA, GAMMA, 40), (40, 1), plan, generator)
+    assert draws.losses.mean() - 0.5 > 3 * truth
+    assert summarise(draws, GAMMA, "corrected", 0.1).llc - 0.5 == pytest.approx(truth, rel=0.25)
+
+
 def test_a_model_from_a_sample_serves_minibatches_that_it_has_not_seen():
     """All share five very stiff directions, and each has a soft one of its own."""
     generator = torch.Generator().manual_seed(0)

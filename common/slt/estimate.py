@@ -101,7 +101,7 @@ class _Run:
             if not self.posterior.has_many_folds:
                 forces = np.minimum(recent.forces, 16 * np.median(recent.forces))
                 recent = replace(recent, forces=forces)
-            seen = recent.landscape(self.gamma)
+            seen = self._landscape(recent)
             # Bias sits in stiff directions, which forget it fast, so early steps may be longer.
             slack = 4 if pulled < 0.6 * needed and seen.kappa() > 1 else 1
             step = plan.step_size or self._step_for(slack * self.aim, seen)
@@ -122,8 +122,8 @@ class _Run:
         if status in ("walls", "biased") and self.plan.sampler == "corrected":
             self.setbacks += 1
             # A guided chain sees one or two prompts, whose forces differ widely with no wall.
-            patience = 2 if self.posterior.model else 1
-            if self.setbacks > patience and self._spiky() and (exact := self._become_exact()):
+            spiky = self.setbacks > 1 and not self.posterior.model and self._spiky()
+            if spiky and (exact := self._become_exact()):
                 return exact
             if status == "walls":
                 return self._meet_walls(step)
@@ -136,14 +136,14 @@ class _Run:
     def _retune(self, step: float, found: Summary) -> float:
         if self.plan.step_size or self.chains.exact or not found.curvature > 0:
             return step
-        seen = self.draws().landscape(self.gamma)  # now better known than in the warm-up
+        seen = self._landscape(self.draws())  # now better known than in the warm-up
         least = step if seen.damped else step / 2
         return min(self.ceiling, max(least, self._step_for(self.aim, seen)))
 
     def _shorten(self, step: float) -> float | None:
         """Starts again. If that cannot fit, a biased value says more than an unfinished run."""
         self.aim, self.ceiling = self.aim / 1.5, step / 1.5
-        seen = self.draws().landscape(self.gamma)
+        seen = self._landscape(self.draws())
         least = min(step / 3, 2 * _SHORT_PULL / self.gamma) if seen.damped else step / 3
         step = min(self.ceiling, max(least, self._step_for(self.aim, seen)))
         if self.posterior.passes + (_SETTLE + 1) / self._pull(step) > self.plan.max_steps:
@@ -190,6 +190,9 @@ class _Run:
     def _discard(self, step: float, total_pull: float) -> None:
         self.advance(step, math.ceil(total_pull / self._pull(step)))
         self.first = len(self.history)
+
+    def _landscape(self, draws: Draws) -> Landscape:
+        return draws.reweighted(self.gamma).landscape(self.gamma)
 
     def _pull(self, step: float) -> float:
         return step * self.gamma / 2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,17 @@ class Draws:
         """Whether enough `jumps` are known to tell walls from smooth bends."""
         return bool(np.isfinite(self.jumps[:, self.first :]).sum() >= MIN_DRAWS // 2)
 
+    def reweighted(self, gamma: float) -> "Draws":
+        """A damped chain has not felt a minibatch's steep wall. The posterior has: it stands on
+        one that adds h to U only e^-h times as often, so that is how much the wall counts."""
+        if self.wall_share == 1 or self.exact:
+            return self
+        seen = Landscape.of(self.losses, self.forces, gamma, self.modelled, damped=True)
+        walls = (self.losses - np.median(np.abs(self.losses))).clip(min=0)
+        heights = self.wall_share * walls * seen.lost(self.step_sizes * gamma / 2)
+        kept = 1 + walls * np.expm1(-heights) / np.abs(self.losses).clip(min=1e-30)
+        return replace(self, losses=kept * self.losses, forces=kept * self.forces)
+
     def landscape(self, gamma: float) -> Landscape:
         losses, forces = self.losses[:, self.first :], self.forces[:, self.first :]
         return Landscape.of(losses, forces, gamma, self.modelled, self.wall_share < 1)
@@ -81,6 +92,7 @@ class Summary:
 def summarise(draws: Draws, gamma: float, sampler: str, rel_error: float) -> Summary:
     if not (np.isfinite(draws.losses[:, -1]).all() and np.isfinite(draws.forces[:, -1]).all()):
         return Summary("diverged")
+    draws = draws.reweighted(gamma) if sampler == "corrected" else draws
     losses, folds = draws.losses[:, draws.first :], draws.folds[:, draws.first :]
     if losses.shape[1] < MIN_STEPS:
         return Summary("not mixed")

@@ -30,13 +30,20 @@ class Landscape:
         return cls(forces / (2 * gamma * sizes), sizes / size, min(exposure, 1), damped)
 
     def kappa(self, pull: float = 0) -> float:
-        """A step loses the share a kappa / 2 of a force, and a damped one at most all of it."""
-        kept = self.damping(pull)
-        return float(np.mean(self.shares * self.kappas * kept * (2 - kept)))
+        """As far as a step of this pull follows it."""
+        return float(np.mean(self.shares * self._followed(pull)))
 
-    def damping(self, pull: float) -> np.ndarray:
+    def damping(self, pull: float | np.ndarray) -> np.ndarray:
         """Ends each move at the latest where the minibatch's loss would be least."""
         return 1 / np.maximum(1, self.damped * pull * self.kappas)
+
+    def lost(self, pull: np.ndarray) -> np.ndarray:
+        """The share of each draw's force that its step loses. If damped, at most all of it."""
+        return pull * self._followed(pull) / 2
+
+    def _followed(self, pull: float | np.ndarray) -> np.ndarray:
+        kept = self.damping(pull)
+        return self.kappas * kept * (2 - kept)
 
     def bias(self, pull: float, sampler: str = "corrected") -> float:
         """As a share of the LLC."""
