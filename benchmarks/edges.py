@@ -39,7 +39,12 @@ class Result(NamedTuple):
 
 def ours(engine, task, prompts, circuit=None):
     common = engine, task, prompts, "edges"
-    found, scoring = timed(gradient_effects, *common, [SETTING], METRIC, None, repeats=3)
+
+    def scored():
+        engine.cache.pop("recent", None)  # or a repeat would find the clean and corrupted runs
+        return gradient_effects(*common, [SETTING], METRIC, None)
+
+    found, scoring = timed(scored, repeats=3)
     scores = found["effects"].mean(0)[0, 0]
     circuit = circuit or Circuit.where(top(np.abs(scores), len(scores) // 50))
     once = timed(evaluate, *common, SETTING, [FULL], METRIC, repeats=2)[1]
