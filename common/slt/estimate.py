@@ -121,7 +121,7 @@ class _Run:
             status = "imprecise"  # one rare draw can make both, and a shorter step is dear
         if status in ("walls", "biased") and self.plan.sampler == "corrected":
             self.setbacks += 1
-            # A guided chain sees one or two prompts, whose forces differ widely with no wall.
+            # Not under a model: its minibatches' forces differ widely with no wall.
             spiky = self.setbacks > 1 and not self.posterior.model and self._spiky()
             if spiky and (exact := self._become_exact()):
                 return exact

@@ -29,9 +29,7 @@ Arrays = dict[str, np.ndarray]
 
 N_CHAINS = 8
 N_GUIDED_CHAINS = 16  # a quadratic model takes out most of the noise of smaller minibatches
-N_CORPUS_CHAINS = (
-    4  # on the relative scale. Their minibatches' noise sets the step, so those are large
-)
+N_CORPUS_CHAINS = 4  # few, for large minibatches: on the relative scale their noise sets the step
 _LARGE = 1_000_000  # weights, past which the sampler's own arithmetic outweighs the model's
 _MOST_GROUPS = 48
 _MANY_MINIBATCHES, _MOST_STRIDE = 64, 4
